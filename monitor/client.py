@@ -5,35 +5,22 @@ import json
 import os
 from collections.abc import Mapping
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from monitor.errors import UnavailableError, UserError
-from monitor.web.local_key import read_key
-
-if TYPE_CHECKING:
-    from monitor.config import Config
 
 USER_HEADER = "X-Dawnwatch-User"
+_TIMEOUT = 60
 _BAD_INPUT = {400, 404, 409, 413}
 
 
 class Client:
-    """Speaks to the daemon that runs `config`, or to the one at DAWNWATCH_URL.
+    """Methods raise UserError for what the daemon finds wrong with a request, and UnavailableError for the rest."""
 
-    Methods raise UserError for what the daemon finds wrong with a request, and UnavailableError for the rest.
-    """
-
-    def __init__(self, config: "Config | None", timeout: float = 60) -> None:
-        self._timeout = timeout
-        self._token = os.environ.get("DAWNWATCH_TOKEN", "").strip()
-        self.url = os.environ.get("DAWNWATCH_URL", "").rstrip("/")
-        self._hint = "check DAWNWATCH_URL"
-        # The local key goes only to the config's own address.
-        if config and not self.url:
-            self.url = config.web.local_url
-            self._token = self._token or read_key(config)
-            self._hint = f"start it with `dawnwatch run --config {config.path}`"
+    def __init__(self, url: str, token: str = "", hint: str = "start it") -> None:
+        """`hint` says what to do if nothing listens there."""
+        self.url, self._token, self._hint = url.rstrip("/"), token, hint
 
     def get(self, path: str, **params: object) -> Any:
         """A parameter that is None is left out, and a list or tuple is repeated."""
@@ -54,7 +41,7 @@ class Client:
         try:
             address = urlsplit(self.url)
             connect = {"http": HTTPConnection, "https": HTTPSConnection}[address.scheme]
-            connection = connect(address.hostname or "", address.port, timeout=self._timeout)
+            connection = connect(address.hostname or "", address.port, timeout=_TIMEOUT)
         except (KeyError, ValueError, HTTPException):
             raise UserError("DAWNWATCH_URL must be an address such as https://dawnwatch.example.com") from None
         try:

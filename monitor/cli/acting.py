@@ -6,8 +6,6 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from monitor.cli.options import print_json
 from monitor.cli.remote import short_time
@@ -87,6 +85,9 @@ def _confirmed(action: str, count: int) -> bool:
 
 
 def _follow(client: Client, operation: dict[str, Any]) -> dict[str, Any]:
+    from rich.console import Console
+    from rich.progress import Progress
+
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task(operation["action"], total=len(operation["targets"]))
         while operation["state"] == "running":

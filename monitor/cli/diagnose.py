@@ -8,7 +8,7 @@ from monitor.cli.options import config_option, json_option, print_json
 from monitor.cli.terminal import print_table, say
 from monitor.diagnosis_view import DiagnosisView, StandingView, diagnose_node
 from rules.diagnosis import NEEDS_A_PERSON
-from rules.settings import format_duration
+from rules.words import format_duration
 
 _SHOWN = 8
 _MESSAGE_LINES = 3

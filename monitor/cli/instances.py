@@ -17,15 +17,12 @@ from monitor.cli.remote import connect, short_time
 from monitor.cli.terminal import print_table, say, waiting, warn
 from monitor.client import Client
 from monitor.errors import UserError
-from monitor.sources.base import Action
 from monitor.views.filters import Order, StatusFilter, TypeName
 from rules.calendar import Period
-from rules.selectors import is_pattern
-from rules.settings import format_duration, nearest
+from rules.words import format_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_ACTIONS = get_args(Action)
 _EVERYTHING = 1_000_000
 _ON_A_SCREEN = 100
 _LARGEST_FILE = 8 * 2**20
@@ -110,13 +107,9 @@ def instances(
       dawnwatch instances set-priority 8 --nodes-from urgent.txt
       dawnwatch instances log
     """
-    if action not in (None, "log", *_ACTIONS):
-        raise UserError(
-            f'there is no action "{action}"{nearest(str(action), _ACTIONS) or ": use " + ", ".join(_ACTIONS)}'
-        )
     if as_csv and (as_json or action):
         raise UserError("--csv is only for a list of instances, and not with --json")
-    if limit and action in _ACTIONS:
+    if limit and action not in (None, "log"):
         raise UserError("--limit does not narrow an action, which takes every match: use filters")
     # An unset shell variable must not widen a selection.
     if blank := [name for name, given in filters.items() if given == "" or (isinstance(given, tuple) and "" in given)]:
@@ -133,7 +126,7 @@ def instances(
         preview = client.post("/api/previews", {"action": action, "value": value, "select": wanted})
         found = {it["node"] for it in preview["targets"]}
         for name in filters["node"]:
-            if name not in found and not is_pattern(name):
+            if name not in found and not {"*", "?"} & set(name):
                 warn(f'no instance of "{name}" matches')
         if not act(client, preview, ask=not yes, dry_run=dry_run, as_json=as_json):
             raise click.exceptions.Exit(1)

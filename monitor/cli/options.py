@@ -10,7 +10,7 @@ import msgspec
 
 from monitor.errors import UserError
 from rules.calendar import moment_of
-from rules.settings import parse_duration
+from rules.words import parse_duration
 
 config_option = click.option(
     "--config",

@@ -1,32 +1,29 @@
 """Reaching the running daemon from a command."""
 
-import json
-import os
 import tomllib
 from datetime import datetime
 from pathlib import Path
 
+from monitor.address import data_folder, locate
 from monitor.client import Client
-
-_FINDS_THE_DAEMON = ("name", "data_dir")
+from monitor.environment import variables_of
+from monitor.web.local_key import read_key
 
 
 def connect(config_path: Path) -> Client:
-    """Reads only where the daemon is, so a shell at 03:00 needs none of the config's secrets, nor a valid config."""
-    if os.environ.get("DAWNWATCH_URL"):
-        return Client(None)
-    from monitor.config import load_config, parse_config
-
+    variables = variables_of(config_path, needs_secrets=False)
+    token = variables.get("DAWNWATCH_TOKEN", "").strip()
+    # The local key goes only to the config's own address.
+    if url := variables.get("DAWNWATCH_URL"):
+        return Client(url, token, "check DAWNWATCH_URL")
     try:
-        tables = tomllib.loads(config_path.read_text("utf-8-sig"))
-        lines = [f"{key} = {json.dumps(tables[key], ensure_ascii=False)}" for key in _FINDS_THE_DAEMON if key in tables]
-        if listen := tables.get("web", {}).get("listen"):
-            lines.append(f"web.listen = {json.dumps(listen)}")
-    except (OSError, ValueError, TypeError, AttributeError):
-        return Client(load_config(config_path))  # it names the fault
-    # Without a token, an address beyond loopback would be refused.
-    lines.append('web.tokens.unused.token = "a stand-in that is never sent"')
-    return Client(parse_config("\n".join(lines), config_path))
+        url, folder = locate(tomllib.loads(config_path.read_text("utf-8-sig")), variables, config_path)
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+        from monitor.config import load_config
+
+        config = load_config(config_path)  # it names the fault
+        url, folder = config.web.local_url, data_folder(config.name, config.data_dir)
+    return Client(url, token or read_key(folder), f"start it with `dawnwatch run --config {config_path}`")
 
 
 def short_time(text: str | None) -> str:

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 
 import click
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -55,6 +54,8 @@ def waiting(description: str) -> AbstractContextManager[object]:
 
 def print_with_progress(steps: Iterable[list[str]], total: int, description: str) -> None:
     """Prints each step's lines. A terminal has a bar below them."""
+    from rich.progress import Progress
+
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty())
     shares_terminal = sys.stderr.isatty() and sys.stdout.isatty()
     with bar:

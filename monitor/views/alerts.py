@@ -19,7 +19,7 @@ from monitor.views.rules import condition_of, rule_names
 from notifiers.alerts import Alert
 from notifiers.wording import alert_details, alert_line
 from rules.instances import NO_ROW
-from rules.settings import nearest
+from rules.words import nearest
 
 if TYPE_CHECKING:
     from monitor.engine import Engine

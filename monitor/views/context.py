@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from monitor.errors import UserError
 from notifiers.wording import Voice
-from rules.settings import parse_duration
+from rules.words import parse_duration
 
 if TYPE_CHECKING:
     from monitor.daemon import Daemon

@@ -17,7 +17,7 @@ from monitor.views.rules import rule_names
 from notifiers.alerts import Acknowledge, EndSilence, Silence
 from notifiers.message import Message
 from rules.selectors import SELECTOR_KEYS, matches
-from rules.settings import nearest
+from rules.words import nearest
 
 if TYPE_CHECKING:
     from monitor.engine import Engine

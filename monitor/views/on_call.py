@@ -9,7 +9,7 @@ from monitor.views.context import Context, NotFoundError, Query
 from notifiers import ical
 from rules.calendar import day_of, wall_time
 from rules.model import DAY
-from rules.settings import nearest
+from rules.words import nearest
 
 _FEED_WEEKS = 26
 

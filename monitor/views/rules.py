@@ -14,8 +14,9 @@ from rules import health, scans
 from rules.baseline.settings import BaselineSettings
 from rules.model import DAY
 from rules.selectors import SELECTOR_KEYS
-from rules.settings import WEEKDAYS, Watch, format_clock, format_duration
+from rules.settings import WEEKDAYS, Watch, format_clock
 from rules.triggers.resources import ResourceUsage
+from rules.words import format_duration
 
 if TYPE_CHECKING:
     from monitor.config import Config

@@ -19,7 +19,7 @@ from rules.calendar import schedule_period
 from rules.instances import NO_ROW
 from rules.model import DAY, DONE, InstanceKey, InstanceType, Status
 from rules.selectors import matches
-from rules.settings import nearest
+from rules.words import nearest
 
 if TYPE_CHECKING:
     from monitor.engine import Engine

@@ -10,6 +10,7 @@ from aiohttp import web
 from monitor.errors import UnavailableError, UserError
 from monitor.sources.base import SourceError, SourceRejectedError
 from monitor.store.connections import DATABASE_ERRORS, describe
+from monitor.store.database import data_dir_of
 from monitor.views.context import NotFoundError, Shared
 from monitor.web.access import RefusedError, Right, refuse_cross_site, refuse_foreign_host, require
 from monitor.web.api import add_api
@@ -56,7 +57,7 @@ def make_app(daemon: "Daemon") -> web.Application:
 async def _while_serving(app: web.Application) -> AsyncIterator[None]:
     site = app[SITE]
     try:
-        site.local_key = ensure_key(site.daemon.config)
+        site.local_key = ensure_key(data_dir_of(site.daemon.config))
     except OSError as error:
         log.warning("commands on this machine will need DAWNWATCH_TOKEN, since no operator key can be kept: %s", error)
     sampler = asyncio.create_task(sample_forever(site.daemon, site.shared), name="waiting counts")

@@ -5,29 +5,21 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING
 
-from platformdirs import user_data_path
-
-if TYPE_CHECKING:
-    from monitor.config import Config
+KEY_FILE = "operator.key"
 
 
-def key_path(config: "Config") -> Path:
-    return (config.data_dir or user_data_path("dawnwatch") / config.name) / "operator.key"
-
-
-def read_key(config: "Config") -> str:
+def read_key(data_folder: Path) -> str:
     """Empty if there is none, or if this user may not read it."""
     try:
-        return key_path(config).read_text().strip()
+        return (data_folder / KEY_FILE).read_text().strip()
     except OSError:
         return ""
 
 
-def ensure_key(config: "Config") -> str:
+def ensure_key(data_folder: Path) -> str:
     """The key, made if there is none yet. Raises OSError."""
-    path = key_path(config)
+    path = data_folder / KEY_FILE
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         # Linking a finished file lets two daemons that start together agree on one key.

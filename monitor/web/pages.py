@@ -7,6 +7,7 @@ from typing import Any, get_args
 from aiohttp import web
 from msgspec.structs import replace
 
+from monitor.store.database import data_dir_of
 from monitor.views import (
     alerts,
     automations,
@@ -22,7 +23,7 @@ from monitor.views import (
 from monitor.views.context import Context, NotFoundError, Query
 from monitor.views.filters import InstanceQuery, StatusName, TypeName
 from monitor.web.access import Right, feed_key_for, is_feed_key, require
-from monitor.web.local_key import key_path
+from monitor.web.local_key import KEY_FILE
 from monitor.web.openapi import Endpoint
 from monitor.web.rendering import STATIC, link, render
 from monitor.web.requests import SITE, Handler, add_route, caller_of, context_of, query_of
@@ -61,7 +62,7 @@ def error_page(request: web.Request, status: int, cause: str) -> web.Response:
 
 
 def login_page(request: web.Request, then: str, status: int = 200, complaint: str = "") -> web.Response:
-    key_file = key_path(request.app[SITE].daemon.config)
+    key_file = data_dir_of(request.app[SITE].daemon.config) / KEY_FILE
     return render(request, "login", http_status=status, then=then, complaint=complaint, key_file=key_file)
 
 

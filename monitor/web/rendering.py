@@ -19,7 +19,7 @@ from monitor.web import layout, scales
 from monitor.web.access import Right
 from monitor.web.looks import look
 from monitor.web.requests import caller_of, context_of
-from rules.settings import format_duration
+from rules.words import format_duration
 
 STATIC = {path.name: path.read_bytes() for path in Path(__file__).with_name("static").iterdir()}
 _VERSION = blake2b(b"".join(STATIC[name] for name in sorted(STATIC)), digest_size=4).hexdigest()

@@ -13,7 +13,7 @@ from msgspec import inspect
 from monitor.errors import UserError
 from monitor.views.context import Context, Shared
 from monitor.web.access import Caller, Right, identify
-from rules.settings import nearest
+from rules.words import nearest
 
 if TYPE_CHECKING:
     from monitor.daemon import Daemon
@@ -94,7 +94,6 @@ def _convert(given: dict[str, Any], kind: type[S]) -> S:
         expected = fields.get(name)
         expected = expected.item_type if isinstance(expected, inspect.VarTupleType) else expected
         if isinstance(expected, inspect.LiteralType):
-            cause = (
-                f"{cause.replace('Invalid enum value', 'unknown value')}: use {', '.join(map(str, expected.values))}"
-            )
+            word, words = cause.removeprefix("Invalid enum value ").strip("'"), expected.values
+            cause = f'there is no "{word}" among {", ".join(map(str, words))}{nearest(word, words)}'
         raise UserError(f"{name}: {cause}" if name else cause) from None

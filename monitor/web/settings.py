@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr, field_validator, model_validator
 
+from monitor.address import DEFAULT_LISTEN, local_url, split_address
 from rules.settings import Name, Settings
 
 SHORTEST_TOKEN = 16
@@ -16,16 +17,6 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
-
-
-def _split_address(address: str) -> tuple[str, int]:
-    try:
-        parts = urlsplit(f"//{address}")
-        if parts.hostname and parts.port and parts.netloc == address and "@" not in address:
-            return parts.hostname, parts.port
-    except ValueError:
-        pass
-    raise ValueError(f'"{address}" is not a host and a port: write "127.0.0.1:8750", "0.0.0.0:8750" or "[::1]:8750"')
 
 
 class TokenSettings(Settings):
@@ -48,7 +39,7 @@ class TokenSettings(Settings):
 
 
 class WebSettings(Settings):
-    listen: str = "127.0.0.1:8750"
+    listen: str = DEFAULT_LISTEN
     public_url: str | None = None
     """Where people reach the console, for the links in messages. Left out: the listening address."""
     tokens: dict[Name, TokenSettings] = {}  # noqa: RUF012 - pydantic copies it
@@ -57,7 +48,7 @@ class WebSettings(Settings):
     @field_validator("listen")
     @classmethod
     def _is_an_address(cls, listen: str) -> str:
-        _split_address(listen)
+        split_address(listen)
         return listen
 
     @field_validator("public_url")
@@ -86,17 +77,15 @@ class WebSettings(Settings):
 
     @property
     def host(self) -> str:
-        return _split_address(self.listen)[0]
+        return split_address(self.listen)[0]
 
     @property
     def port(self) -> int:
-        return _split_address(self.listen)[1]
+        return split_address(self.listen)[1]
 
     @property
     def local_url(self) -> str:
-        """Where a program on this machine reaches the daemon."""
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
-        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+        return local_url(self.listen)
 
     @property
     def base_url(self) -> str:

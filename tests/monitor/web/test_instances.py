@@ -147,7 +147,7 @@ async def test_bad_filters_are_refused_with_the_cause(console):
     gone = instance_id(InstanceKey("dw.clean", MIDNIGHT - 99 * DAY))
     for path, status, cause in (
         ("/api/instances?statuss=failed", 400, 'did you mean "status"'),
-        ("/api/instances?status=broken", 400, "use done, failed, frozen"),
+        ("/api/instances?status=broken", 400, 'no "broken" among done, failed, frozen'),
         ("/api/instances?day=10/03/2027", 400, "is not a day"),
         ("/api/instances?longer_than=5", 400, "give it a unit"),
         ("/api/instances?page=0", 400, "page"),
