@@ -1,5 +1,7 @@
 """The `dawnwatch` command. A subcommand's module is imported only when it is run, so that starting is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from difflib import get_close_matches
@@ -63,6 +65,9 @@ class _Commands(click.Group):
                 formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
 
     def invoke(self, ctx: click.Context) -> object:
+        # Imports and a large graph are millions of objects that live long, and few of them form cycles.
+        gc.set_threshold(200_000, 20, 100)
+        atexit.register(gc.freeze)  # nor need they be walked on the way out
         try:
             try:
                 return super().invoke(ctx)

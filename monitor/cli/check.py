@@ -5,7 +5,6 @@ import click
 
 from monitor.cli.options import config_option, json_option, print_json
 from monitor.config import Config, load_config
-from notifiers.channels.base import RefusedError
 
 
 @click.command()
@@ -55,10 +54,4 @@ def _compare_with_sources(config: Config, as_json: bool) -> list[str]:
             ("Of", "Name", "Nodes", "Such as"), ((m.of, m.name, m.count, some(m.nodes)) for m in matched(engine))
         )
         say()
-    problems = engine.problems()
-    for name, channel in config.channels.items():
-        try:
-            channel.verify()
-        except RefusedError as error:
-            problems.append(f'channel "{name}": {error}')
-    return problems
+    return engine.problems()

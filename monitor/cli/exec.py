@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from monitor.cli.options import config_option
 from monitor.errors import UnavailableError, UserError
 from monitor.wrapper.job import run_job
 from monitor.wrapper.reporter import Reporter, find_endpoint
@@ -18,21 +19,11 @@ from monitor.wrapper.reporter import Reporter, find_endpoint
 @click.option("--run", metavar="ID", help="Pairs it with the other jobs of one run.")
 @click.option(
     "--url",
-    envvar="DAWNWATCH_PUSH_URL",
     metavar="URL",
-    help="The push source, as in http://HOST:8750/push/NAME. Its token is read from DAWNWATCH_PUSH_TOKEN.",
+    help="The push source, as in http://HOST:8750/push/NAME. Default: DAWNWATCH_PUSH_URL. "
+    "Its token is DAWNWATCH_PUSH_TOKEN.",
 )
-@click.option(
-    "--config",
-    "-c",
-    "config_path",
-    type=click.Path(path_type=Path, readable=False),
-    default="dawnwatch.toml",
-    envvar="DAWNWATCH_CONFIG",
-    show_default=True,
-    metavar="FILE",
-    help="Without --url: the config file, for its address and its push source.",
-)
+@config_option
 @click.option("--source", metavar="NAME", help="Which push source, if the config has several.")
 @click.option("--flush", is_flag=True, help="Run nothing, and send the reports that found no daemon.")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
@@ -51,7 +42,7 @@ def exec_(
     """Run a command, and report its start, its end and the tail of a failure to a push source.
 
     Its input, output, signals and exit code pass through. It runs even when the daemon is down; the report is then
-    kept, and sent by the next `exec` on this machine.
+    kept, and sent by the next `exec` on this machine. Without --url, the config gives the address and the token.
 
     \b
     Example, in a crontab:

@@ -10,15 +10,17 @@ from zoneinfo import ZoneInfo
 
 import click
 import numpy as np
+from dotenv import set_key
 
 from monitor.baseline_questions import suggest
 from monitor.cli.options import config_option, json_option, print_json
-from monitor.cli.terminal import say, waiting
+from monitor.cli.terminal import say, waiting, warn
 from monitor.config import Config, parse_config, starter
 from monitor.config.starter import Starter
 from monitor.delivery.fallback import own_message
 from monitor.delivery.outlets import Outlets
 from monitor.engine import Engine
+from monitor.environment import env_file_of, variables_of
 from monitor.errors import UnavailableError, UserError
 from monitor.survey import survey
 from notifiers.channels import KINDS
@@ -34,7 +36,7 @@ _ANSWERS = {'sources "airflow", url:': "Airflow's URL", "channels.chat.url:": "t
 
 @click.command()
 @config_option
-@click.option("--airflow-url", metavar="URL", help="As in http://localhost:8080. Asked for if left out.")
+@click.option("--airflow-url", metavar="URL", help="The address of any of its pages. Asked for if left out.")
 @click.option(
     "--username", metavar="NAME", help=f"A read-only account is enough. Left out: ${starter.TOKEN}, or asked."
 )
@@ -63,65 +65,67 @@ def init(
 ) -> None:
     """Try an Airflow and a chat webhook, and write a short config for them, with no secret in it.
 
-    It sends one test message, and reads two weeks of history to suggest a baseline.
+    It sends one test message, and reads two weeks of history to suggest a baseline. Secrets that did not come from the
+    environment are saved beside the config, in a file that only you can read.
 
     \b
     Example:
-      export AIRFLOW_PASSWORD=... CHAT_WEBHOOK_URL=https://hooks.slack.com/services/...
       dawnwatch init --airflow-url http://localhost:8080 --username dawnwatch
     """
     if config_path.exists() and not force:
         raise UserError(f"{config_path} exists: name another file with --config, or replace it with --force")
-    already_set = dict(os.environ)
-    draft = _ask(airflow_url, username, password, webhook, secret, kind)
+    if not os.access(config_path.parent, os.W_OK):
+        raise UserError(f"{config_path.parent} is not a folder that you can write to")
+    given = {starter.PASSWORD: password, starter.WEBHOOK: webhook, starter.SECRET: secret}
+    variables = variables_of(config_path) | {name: value for name, value in given.items() if value}
+    draft = _ask(airflow_url, username, kind, variables)
     draft.timezone = timezone.key if timezone else draft.timezone
-    config = _checked(draft, config_path)
+    config = _checked(draft, config_path, variables)
     with waiting("Reading Airflow"):
         if not timezone:
             draft.timezone = _commonest_zone(asyncio.run(survey(config)))
-            config = _checked(draft, config_path)
+            config = _checked(draft, config_path, variables)
         asyncio.run(_send_test(config))
         engine = asyncio.run(survey(config, HISTORY_DAYS))
     _learn(draft, engine)
-    try:
-        config_path.write_text(draft.text(), encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"{config_path}: {error.strerror}") from None
+    secrets = {name: variables[name] for name in draft.variables if variables[name] != os.environ.get(name)}
+    env_file = str(env_file_of(config_path)) if secrets else None
+    _write(config_path, draft.text(), secrets)
 
-    unset = [name for name in draft.variables if already_set.get(name) != os.environ[name]]
     nodes = len(list(engine.snapshot.graph))
     if as_json:
-        print_json({"type": "init", "file": str(config_path), "nodes": nodes, "variables": draft.variables})
+        files = {"file": str(config_path), "env_file": env_file}
+        print_json({"type": "init", **files, "nodes": nodes, "variables": draft.variables})
         return
     say(f"Airflow has {nodes:,} tasks, and a test message went to the {draft.kind} channel.")
     if not draft.baseline:
         say(f"No pipeline has finished {_FEWEST_CYCLES} times in {HISTORY_DAYS} days, so no baseline is suggested yet.")
+    if env_file:
+        say(f"The secrets are in {env_file}: keep it out of version control.")
+    for name in filter(os.environ.get, secrets):
+        warn(f"{name} has another value in this shell, which wins over the file: unset it")
     say(f"Wrote {config_path}. Next:", bold=True)
-    if unset:
-        say(f"  export {' '.join(f'{name}=...' for name in unset)}")
     say("  dawnwatch run" + ("" if config_path == Path("dawnwatch.toml") else f" --config {config_path}"))
 
 
-def _ask(
-    url: str | None,
-    username: str | None,
-    password: str | None,
-    webhook: str | None,
-    secret: str | None,
-    kind: str | None,
-) -> Starter:
-    """The secrets go into this process's environment, where the config will look for them."""
+def _ask(url: str | None, username: str | None, kind: str | None, variables: dict[str, str]) -> Starter:
+    """Adds the secrets that `variables` lacks."""
+
+    def need(name: str, question: str) -> str:
+        variables[name] = variables.get(name) or _prompt(question, f"set {name}", hidden=True)
+        return variables[name]
+
     url = url or _prompt("Airflow's URL", "give --airflow-url")
-    if username or not os.environ.get(starter.TOKEN):
+    if username or not variables.get(starter.TOKEN):
         username = username or _prompt("Airflow username", "give --username")
-        os.environ[starter.PASSWORD] = password or _prompt("Airflow password", f"set {starter.PASSWORD}", hidden=True)
-    is_asked = not webhook
-    webhook = (webhook or _prompt("Chat webhook URL", f"set {starter.WEBHOOK}", hidden=True)).strip()
-    kind = kind or starter.channel_kind(webhook)
-    if is_asked and not secret and kind in ("dingtalk", "feishu") and sys.stdin.isatty():
-        secret = click.prompt("Its signing secret, if it has one", "", hide_input=True, show_default=False, err=True)
-    os.environ.update({starter.WEBHOOK: webhook, starter.SECRET: secret or ""})
-    return Starter(url, username, kind, is_signed=bool(secret))
+        need(starter.PASSWORD, "Airflow password")
+    may_ask = not (variables.get(starter.WEBHOOK) or variables.get(starter.SECRET)) and sys.stdin.isatty()
+    webhook = need(starter.WEBHOOK, "Chat webhook URL")
+    kind = kind or starter.channel_kind(webhook.strip())
+    if may_ask and kind in ("dingtalk", "feishu"):
+        question = "Its signing secret, if it has one"
+        variables[starter.SECRET] = click.prompt(question, "", hide_input=True, show_default=False, err=True)
+    return Starter(starter.front_page(url), username, kind, is_signed=bool(variables.get(starter.SECRET)))
 
 
 def _prompt(question: str, otherwise: str, *, hidden: bool = False) -> str:
@@ -134,15 +138,27 @@ def _prompt(question: str, otherwise: str, *, hidden: bool = False) -> str:
         raise UserError(f"there is no answer to read: {otherwise}") from None
 
 
-def _checked(draft: Starter, path: Path) -> Config:
+def _checked(draft: Starter, path: Path, variables: dict[str, str]) -> Config:
     """The file is not written yet, so a fault is told of the answer, not of a line."""
     try:
-        return parse_config(draft.text(), path)
+        return parse_config(draft.text(), path, variables)
     except UserError as error:
         text = re.sub(rf"{re.escape(str(path))}, line \d+: ", "", str(error))
         for entry, answer in _ANSWERS.items():
             text = text.replace(entry, answer)
         raise UserError(text) from None
+
+
+def _write(config_path: Path, text: str, secrets: dict[str, str]) -> None:
+    env_file = env_file_of(config_path)
+    try:
+        for name, value in secrets.items():
+            env_file.touch(0o600)
+            env_file.chmod(0o600)
+            set_key(env_file, name, value)
+        config_path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"{error.filename or config_path}: {error.strerror}") from None
 
 
 async def _send_test(config: Config) -> None:

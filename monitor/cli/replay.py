@@ -1,4 +1,3 @@
-import gc
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -42,7 +41,6 @@ def replay(
     Example:
       dawnwatch replay history/ --from 2027-03-01 --step 5m
     """
-    gc.set_threshold(50_000, 20, 100)  # a large recording is millions of objects, and none forms a cycle
     config = load_config(config_path, offline=True)
     with waiting("Reading the recording"):
         recording = read_recording(folder, config.timezone)

@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 @click.command("test-notify")
 @click.argument("targets", nargs=-1, metavar="[CHANNEL | person:NAME | shift:NAME]...")
 @config_option
-@click.option("--dry-run", is_flag=True, help="Show who would get it and check Apprise URLs, but send nothing.")
+@click.option("--dry-run", is_flag=True, help="Show who would get it, but send nothing.")
 @json_option
 def test_notify(targets: tuple[str, ...], config_path: Path, dry_run: bool, as_json: bool) -> None:
     """Send a test message through the channels. It needs no daemon and no database.
@@ -51,7 +51,7 @@ def test_notify(targets: tuple[str, ...], config_path: Path, dry_run: bool, as_j
         own_message(name, people, "firing" if _rings(config, name) else "notice", "test", name, "", now)
         for name, people in _people_by_channel(config, targets, now).items()
     ]
-    trials = [_verify(config, message) for message in messages] if dry_run else asyncio.run(_try_all(config, messages))
+    trials = [Trial(message, None, 0) for message in messages] if dry_run else asyncio.run(_try_all(config, messages))
     for trial in trials:
         _report(config, trial, dry_run=dry_run, as_json=as_json)
     if not targets and (phones := [name for name in config.channels if _rings(config, name)]):
@@ -87,14 +87,6 @@ def _people_by_channel(config: Config, targets: tuple[str, ...], now: float) -> 
             for channel in config.people[person].channels:
                 found[channel] = tuple(dict.fromkeys((*found.get(channel, ()), person)))
     return found
-
-
-def _verify(config: Config, message: Message) -> Trial:
-    try:
-        config.channels[message.channel].verify()
-    except RefusedError as error:
-        return Trial(message, error, 0)
-    return Trial(message, None, 0)
 
 
 async def _try_all(config: Config, messages: list[Message]) -> list[Trial]:

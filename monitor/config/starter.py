@@ -1,6 +1,7 @@
 """The text of a first config. It names the variables that hold the secrets, never the secrets."""
 
 import json
+import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -11,17 +12,26 @@ _KIND_OF_HOST = {
     "open.feishu.cn": "feishu",
     "open.larksuite.com": "feishu",
     "qyapi.weixin.qq.com": "wecom",
+    # Apprise takes these as they are. Teams would answer a plain webhook with 202, and show nothing.
+    **dict.fromkeys(("discord.com", "chat.googleapis.com", "logic.azure.com", "powerplatform.com"), "apprise"),
 }
+# Where the paths of Airflow's own pages begin, on 3 and on 2. What comes before them is a proxy's prefix.
+_PAGE = re.compile(
+    r"/(?:dags|dag_runs|task_instances|assets|events|pools|auth/login|login|home|datasets|\w+/list|log|task|graph|grid)"
+    r"(?:/.*)?$"
+)
 _RULES = """
 [[rules]]
 name = "failures"
 trigger = "error_after_reruns"       # not the failures that Airflow's own retries mend
+instance_types = ["periodic", "manual"]    # Airflow calls a run that its API started manual
 
 [[rules]]
 name = "stuck"
 trigger = "overtime"
 after = "{overtime}"
 """
+_FIXED_OFFSET = '# Airflow shows only an offset. If your clocks change, name the zone, as in "Europe/Berlin".\n'
 _NO_BASELINE = """
 # A baseline warns hours before data is late. Once there is history, `dawnwatch baselines suggest NODE` gives its time.
 # [[baselines]]
@@ -32,13 +42,21 @@ _NO_BASELINE = """
 """
 
 
+def front_page(url: str) -> str:
+    """From the address of any of Airflow's pages, as a browser shows it."""
+    parts = re.match(r"(\w+://[^/?#]*)([^?#]*)", url.strip())
+    return parts[1] + _PAGE.sub("", parts[2]).rstrip("/") if parts else url
+
+
 def channel_kind(url: str) -> str:
     """What is not a URL at all is left for the webhook's settings to refuse."""
     try:
         parts = urlsplit(url)
     except ValueError:
         return "webhook"
-    return _KIND_OF_HOST.get(parts.hostname or "", "webhook") if parts.scheme in ("http", "https", "") else "apprise"
+    if parts.scheme not in ("http", "https", ""):
+        return "apprise"
+    return next((kind for host, kind in _KIND_OF_HOST.items() if f".{parts.hostname}".endswith(f".{host}")), "webhook")
 
 
 @dataclass
@@ -61,7 +79,7 @@ class Starter:
         signing = {"secret": _read(SECRET)} if self.is_signed else {}
         return "".join(
             [
-                _table("", {"timezone": self.timezone}).lstrip(),
+                _table(_FIXED_OFFSET * self.timezone.startswith("Etc/GMT"), {"timezone": self.timezone}).lstrip(),
                 _table("[[sources]]\n", {"name": "airflow", "kind": "airflow", "url": self.airflow_url, **account}),
                 _table("[channels.chat]\n", {"kind": self.kind, "url": _read(WEBHOOK), **signing}),
                 _RULES.format(overtime=self.overtime),

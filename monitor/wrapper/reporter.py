@@ -14,12 +14,14 @@ from urllib.parse import quote, urlsplit
 
 from platformdirs import user_state_path
 
+from monitor.address import locate
+from monitor.environment import expanded, variables_of
 from monitor.errors import UserError
 
 TIMEOUT = 3
 MOST_KEPT = 1000
-TOKEN_VARIABLE = "DAWNWATCH_PUSH_TOKEN"
-_ANY_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+URL_VARIABLE, TOKEN_VARIABLE = "DAWNWATCH_PUSH_URL", "DAWNWATCH_PUSH_TOKEN"
+_TYPED = ("scheduled_at", "run")  # the fields of a report that come from options
 
 
 class Endpoint(NamedTuple):
@@ -36,9 +38,10 @@ class _RefusedError(Exception):
 
 
 def find_endpoint(url: str | None, config_path: Path, source: str | None) -> Endpoint:
-    token = os.environ.get(TOKEN_VARIABLE, "")
+    variables = variables_of(config_path, needs_secrets=False)
+    url, token = url or variables.get(URL_VARIABLE), variables.get(TOKEN_VARIABLE, "")
     if not url:
-        url, token = _from_config(config_path, source, token)
+        url, token = _from_config(config_path, source, token, variables)
     token = token.strip()
     if not token:
         raise UserError(f"{TOKEN_VARIABLE} is not set")
@@ -49,7 +52,7 @@ def find_endpoint(url: str | None, config_path: Path, source: str | None) -> End
     return Endpoint(url, token)
 
 
-def _from_config(path: Path, source: str | None, token: str) -> tuple[str, str]:
+def _from_config(path: Path, source: str | None, token: str, variables: dict[str, str]) -> tuple[str, str]:
     """Only two values are read, so a job needs none of the daemon's other secrets, and no time to validate them."""
     try:
         config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -59,24 +62,13 @@ def _from_config(path: Path, source: str | None, token: str) -> tuple[str, str]:
         if len(pushes) != 1:
             lacking = f"it has no push source{f' named {source}' if source else ''}"
             raise UserError(f"{path}: {'it has several push sources: name one with --source' if pushes else lacking}")
-        listen = os.environ.get("DAWNWATCH_WEB__LISTEN") or config.get("web", {}).get("listen", "127.0.0.1:8750")
-        host, _, port = _expanded(listen).rpartition(":")
-        address = os.environ.get("DAWNWATCH_URL", f"http://{_ANY_ADDRESS.get(host, host)}:{port}").rstrip("/")
-        return f"{address}/push/{quote(_expanded(pushes[0]['name']), safe='')}", token or _expanded(pushes[0]["token"])
+        address = variables.get("DAWNWATCH_URL", "").rstrip("/") or locate(config, variables, path)[0]
+        name = quote(expanded(pushes[0]["name"], variables, path), safe="")
+        return f"{address}/push/{name}", token or expanded(pushes[0]["token"], variables, path)
     except OSError as error:
-        raise UserError(f"{path}: {error.strerror}: give --config, or set DAWNWATCH_PUSH_URL") from None
+        raise UserError(f"{path}: {error.strerror}: give --config, or set {URL_VARIABLE}") from None
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{path} is not a valid config: `dawnwatch check` says why") from None
-
-
-def _expanded(text: str) -> str:
-    def value(reference: re.Match[str]) -> str:
-        escape, name = reference.groups()
-        if not escape and name not in os.environ:
-            raise UserError(f"the environment variable {name} is not set")
-        return reference[0][1:] if escape else os.environ[name]
-
-    return re.sub(r"\$(\$?)\{(\w+)\}", value, text)
 
 
 class Reporter:
@@ -89,7 +81,7 @@ class Reporter:
     def announce(self, attempt: dict[str, Any]) -> None:
         """A start is not kept, as the report of the end repeats it."""
         with suppress(_UnsentError, _RefusedError):
-            self._post(attempt)
+            self._send(attempt)
             self.flush()
 
     def report(self, attempt: dict[str, Any]) -> str:
@@ -97,7 +89,7 @@ class Reporter:
         kept = self._keep(attempt)  # first, in case this process is killed while it waits for an answer
         problem = ""
         try:
-            self._post(attempt)
+            self._send(attempt)
         except _UnsentError as error:
             return f"{error}; the report is {f'kept in {self._folder}' if kept else 'lost: it could not be kept'}"
         except _RefusedError as error:
@@ -111,7 +103,7 @@ class Reporter:
         for path in sorted(self._folder.glob("*.json")):
             try:
                 with suppress(_RefusedError, ValueError):
-                    self._post(json.loads(path.read_bytes()))
+                    self._send(json.loads(path.read_bytes()))
                 path.unlink()
             except OSError:  # another job is sending it
                 continue
@@ -129,6 +121,16 @@ class Reporter:
             return draft.rename(draft.with_suffix(".json"))
         except OSError:
             return None
+
+    def _send(self, attempt: dict[str, Any]) -> None:
+        """A mistyped option must not hide a failure, so a report that is refused goes again without them."""
+        try:
+            self._post(attempt)
+        except _RefusedError as error:
+            if not any(map(attempt.get, _TYPED)):
+                raise
+            self._post(attempt | dict.fromkeys(_TYPED))
+            raise _RefusedError(f"{error}; it was reported without --scheduled-at and --run") from None
 
     def _post(self, attempt: dict[str, Any]) -> None:
         url, token = self._endpoint

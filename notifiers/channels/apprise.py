@@ -1,4 +1,4 @@
-"""Mail, SMS, phone calls, Teams, Telegram, PagerDuty and the rest, through Apprise, imported at the first send."""
+"""Mail, SMS, phone calls, Teams, Telegram, PagerDuty and the rest, through Apprise, imported only if it is used."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, SecretStr
 
-from notifiers.channels.base import Audience, Channel, ChannelSettings, DeliveryError, Rate, RefusedError
+from notifiers.channels.base import Audience, Channel, ChannelSettings, DeliveryError, Rate
 from notifiers.channels.chat import inert
 from notifiers.channels.secrets import Scrubber
 from notifiers.message import Message
@@ -33,6 +33,7 @@ _LOADING = threading.Lock()  # Apprise loads its plugins at first use
 def _apprise_url(url: SecretStr) -> SecretStr:
     if not _URL.fullmatch(text := url.get_secret_value().strip()):
         raise ValueError("must be one Apprise URL, such as mailtos://USER:PASSWORD@example.com?to=ana@example.com")
+    _load(text)
     return SecretStr(text)
 
 
@@ -49,9 +50,6 @@ class AppriseSettings(ChannelSettings):
     @property
     def rates(self) -> tuple[Rate, ...]:
         return super().rates + ((Rate(25, 5 * MINUTE),) if _TEAMS.match(self.url.get_secret_value()) else ())
-
-    def verify(self) -> None:
-        _load(self.url)
 
     def open(self, audience: Audience) -> Channel:
         return AppriseChannel(self, audience)
@@ -80,7 +78,7 @@ class AppriseChannel(Channel):
             done.set_exception(error)
 
     def _send(self, message: Message) -> None:
-        sender = _load(self._settings.url)
+        sender = _load(self._settings.url.get_secret_value())
         service = sender[0]
         # A service with no title gets it as the body's first line.
         room = min(service.body_maxlen, _LONGEST_SPOKEN) if _is_call(service) else service.body_maxlen
@@ -108,7 +106,8 @@ class AppriseChannel(Channel):
         return inert(page.title), f"{Page('', inert(page.body), page.links).text}\n\n{mentions}".strip()
 
 
-def _load(secret: SecretStr) -> "Apprise":
+def _load(url: str) -> "Apprise":
+    """Raises ValueError."""
     _keep_out_of_the_log()
     with _LOADING:
         from apprise import Apprise, AppriseAsset
@@ -116,8 +115,8 @@ def _load(secret: SecretStr) -> "Apprise":
         # With a time limit of its own, it would run the service in a pool that all channels share.
         asset = AppriseAsset(app_id="Dawnwatch", app_desc="Dawnwatch", async_mode=False, service_timeout=0)
         sender = Apprise(asset=asset)
-        if not sender.add(url := secret.get_secret_value()) or len(sender) != 1:
-            raise RefusedError(f"`url` is not one {url.partition('://')[0]}:// URL that Apprise understands")
+        if not sender.add(url) or len(sender) != 1:
+            raise ValueError(f"is not one {url.partition('://')[0]}:// URL that Apprise understands")
     return sender
 
 

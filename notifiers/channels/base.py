@@ -75,9 +75,6 @@ class ChannelSettings(Settings):
         own = (Rate(self.max_per_minute, MINUTE),) if self.max_per_minute else ()
         return self.service_rates + own
 
-    def verify(self) -> None:
-        """What is too slow for every `check`. It sends nothing. Raises RefusedError."""
-
     def open(self, audience: Audience) -> Channel:
         """Does no I/O: the first send connects."""
         raise NotImplementedError

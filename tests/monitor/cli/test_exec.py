@@ -8,21 +8,7 @@ import pytest
 
 from notifiers.wording.text import excerpt
 from rules.model import Status
-from tests.support.source_contract import SECRET, Watcher
-from tests.support.sources import PushWorld
-
-
-@pytest.fixture
-async def world():
-    async with PushWorld() as world:
-        yield world
-
-
-@pytest.fixture
-async def watcher(world):
-    watcher = Watcher(world)
-    await watcher.open()
-    return watcher
+from tests.support.source_contract import SECRET
 
 
 @pytest.fixture
@@ -60,6 +46,12 @@ async def test_a_failure_is_reported_with_the_tail_of_its_output(run, watcher):
     assert record.attempts[0].message.endswith("8999\n9000 [exit code 3]")
     assert excerpt(record.attempts[0].message) == "9000 [exit code 3]", "a page quotes the job's last words"
     assert len(record.attempts[0].message) < 4100
+
+
+@pytest.mark.parametrize("mistyped", [("--scheduled-at", "03/01/2027"), ("--run", "x" * 2000)])
+async def test_a_mistyped_option_does_not_hide_the_failure(run, watcher, mistyped):
+    code, _, error = await run("--node", "load", *mistyped, "false")
+    assert (code, "it was reported without" in error, watcher.statuses("load")) == (1, True, ["failed"])
 
 
 async def test_a_command_that_does_not_exist_is_a_failure(run, watcher):
@@ -110,7 +102,9 @@ async def test_the_config_gives_the_address_and_token_and_nothing_heavy_is_impor
         f'database = "${{UNSET}}"\nweb.listen = "127.0.0.1:{world.client.port}"\n'
         'sources = [{ name = "demo", kind = "demo" }, { name = "jobs", kind = "push", token = "${TOKEN}" }]'
     )
-    variables = {"DAWNWATCH_PUSH_URL": "", "DAWNWATCH_PUSH_TOKEN": "", "TOKEN": SECRET}
-    _, _, imports = await run("-c", str(config), "--node", "load", "true", python=["-X", "importtime"], **variables)
+    (tmp_path / "dawnwatch.env").write_text(f"TOKEN={SECRET}")
+    unset = {"DAWNWATCH_PUSH_URL": "", "DAWNWATCH_PUSH_TOKEN": ""}
+    _, inherited, imports = await run("-c", str(config), "--node", "load", "env", python=["-X", "importtime"], **unset)
     assert watcher.statuses("load") == ["succeeded"]
+    assert SECRET.encode() not in inherited
     assert not [heavy for heavy in ("pydantic", "numpy", "aiohttp") if heavy in imports]

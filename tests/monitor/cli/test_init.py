@@ -8,7 +8,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from monitor.config.starter import channel_kind
+from monitor.config.starter import channel_kind, front_page
+from notifiers.channels.apprise import AppriseSettings
 from rules.model import DAY, HOUR
 from tests.monitor.sources.airflow.stand_in import StandIn
 from tests.support.source_contract import SECRET
@@ -43,10 +44,10 @@ async def dawnwatch(folder, *args, answers="", **env):
 
 
 async def test_it_tries_both_and_writes_a_config_that_works_and_holds_no_secret(airflow, receiver, tmp_path):
-    answers = f"{airflow}\nviewer\n{SECRET}\n{receiver.url}\n"
+    answers = f"{airflow}/dags/sales/grid?tab=logs\nviewer\n{SECRET}\n{receiver.url}\n"
     status, output = await dawnwatch(tmp_path, "init", answers=answers)
     assert status == 0, output
-    assert "export AIRFLOW_PASSWORD=... CHAT_WEBHOOK_URL=..." in output
+    assert (tmp_path / "dawnwatch.env").stat().st_mode & 0o777 == 0o600
     assert receiver.alerts() == [("test", "chat")]
     text = (tmp_path / "dawnwatch.toml").read_text()
     assert SECRET not in text + output
@@ -54,9 +55,7 @@ async def test_it_tries_both_and_writes_a_config_that_works_and_holds_no_secret(
     (baseline,) = tomllib.loads(text)["baselines"]
     assert (baseline["nodes"], baseline["committed"]) == (["sales.report"], "03:10")
 
-    status, output = await dawnwatch(
-        tmp_path, "check", "--live", AIRFLOW_PASSWORD=SECRET, CHAT_WEBHOOK_URL=receiver.url
-    )
+    status, output = await dawnwatch(tmp_path, "check", "--live")
     assert status == 0, output
     status, output = await dawnwatch(tmp_path, "init", "--airflow-url", airflow)
     assert (status, "--force" in output) == (2, True)
@@ -72,7 +71,19 @@ async def test_a_wrong_password_or_a_refusing_webhook_is_one_message_and_writes_
         status, output = await dawnwatch(tmp_path, *flags, AIRFLOW_PASSWORD=password)
         assert (status, len(output.splitlines())) == (3, 1), output
         assert cause in output
-    assert not (tmp_path / "dawnwatch.toml").exists()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        *("/", "/home?tags=a", "/dags", "/dags/home/grid?dag_run_id=x#y", "/dags/a/runs/b/tasks/dags"),
+        *("/auth/login?next=http://elsewhere/dags", "/login/?next=x", "/dagrun/list/", "/assets/3", "?a=b"),
+    ],
+)
+@pytest.mark.parametrize("front", ["http://dags:8080", "https://example.com/teams/dagster"])
+def test_any_of_airflows_pages_leads_to_its_front_page(front, page):
+    assert front_page(f" {front}{page} ") == front
 
 
 def test_the_kind_of_channel_follows_from_its_url():
@@ -83,6 +94,20 @@ def test_the_kind_of_channel_follows_from_its_url():
         "mailto://a",
     )
     assert list(map(channel_kind, urls)) == ["slack", "dingtalk", "webhook", "apprise"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://discord.com/api/webhooks/123456789/abc-DEF_123",
+        "https://chat.googleapis.com/v1/spaces/AAAA/messages?key=abc&token=def",
+        "https://prod-1.westeurope.logic.azure.com:443/workflows/abc123/triggers/manual/paths/invoke?sig=abc",
+        "https://a.b.environment.api.powerplatform.com/powerautomate/automations/direct/workflows/abc123"
+        "/triggers/manual/paths/invoke?sig=abc",
+    ],
+)
+def test_other_chats_webhooks_go_to_apprise_which_understands_them(url):
+    assert channel_kind(url) == AppriseSettings(url=url).kind
 
 
 @pytest.mark.parametrize(
@@ -105,7 +130,10 @@ async def test_a_script_that_leaves_an_answer_out_is_told_the_option(tmp_path):
 
 
 @pytest.mark.parametrize("airflow", [2], indirect=True)
-async def test_two_days_of_history_suggest_no_baseline(airflow, receiver, tmp_path):
-    status, output = await dawnwatch(tmp_path, "init", answers=f"{airflow}\nviewer\n{SECRET}\n{receiver.url}\n")
+async def test_little_history_suggests_no_baseline_and_the_environment_is_not_copied(airflow, receiver, tmp_path):
+    status, output = await dawnwatch(
+        tmp_path, "init", answers=f"{airflow}\nviewer\n{receiver.url}\n", AIRFLOW_PASSWORD=SECRET
+    )
     assert (status, "no baseline is suggested" in output) == (0, True)
     assert "baselines" not in tomllib.loads((tmp_path / "dawnwatch.toml").read_text())
+    assert (tmp_path / "dawnwatch.env").read_text() == f"CHAT_WEBHOOK_URL='{receiver.url}'\n"

@@ -50,11 +50,11 @@ async def test_a_dry_run_sends_nothing(servers, notify):
     assert [server.tried for server in servers] == [[], []]
 
 
-def test_a_dry_run_finds_an_apprise_url_that_can_never_work(tmp_path):
+def test_check_finds_an_apprise_url_that_can_never_work(tmp_path):
     (tmp_path / "c.toml").write_text(f'channels.call = {{ kind = "apprise", url = "twillio://{TOKEN}" }}')
-    result = CliRunner().invoke(main, ["test-notify", "-c", str(tmp_path / "c.toml"), "--dry-run"])
-    assert result.exit_code == 1
-    assert "not one twillio:// URL" in result.stdout
+    result = CliRunner().invoke(main, ["check", "-c", str(tmp_path / "c.toml")])
+    assert result.exit_code == 2
+    assert "line 1: channels.call.url: is not one twillio:// URL" in result.stderr
     assert TOKEN not in result.output
 
 

@@ -27,19 +27,6 @@ FAILURE = {"node": "load", "started_at": ONE, "ended_at": ONE + 60, "status": "f
 LINEAGE = "/api/v1/lineage"
 
 
-@pytest.fixture
-async def world():
-    async with PushWorld() as world:
-        yield world
-
-
-@pytest.fixture
-async def watcher(world):
-    watcher = Watcher(world)
-    await watcher.open()
-    return watcher
-
-
 def state(watcher):
     return {record.key: (record.status, record.attempts) for record in watcher.instances()}
 

@@ -20,13 +20,6 @@ async def world(tmp_path):
     return world
 
 
-@pytest.fixture
-async def watcher(world):
-    watcher = Watcher(world)
-    await watcher.open()
-    return watcher
-
-
 async def later(watcher, seconds):
     watcher.world.now += seconds
     return await watcher.poll()

@@ -8,7 +8,7 @@ from aiosmtpd.smtp import SMTP, AuthResult
 from pydantic import ValidationError
 
 from notifiers.channels.apprise import AppriseSettings
-from notifiers.channels.base import DeliveryError, Rate, RefusedError
+from notifiers.channels.base import DeliveryError, Rate
 from tests.support.messages import alert, hostile_message, huge_message, message
 from tests.support.receivers import TOKEN, Receiver, closed_url
 
@@ -113,9 +113,10 @@ async def test_a_service_that_hangs_is_given_up_on(hook, send):
     await hook.until(lambda: hook.tried)
 
 
-async def test_a_url_that_apprise_does_not_know_is_refused_for_good(send):
-    with pytest.raises(RefusedError, match=r"^`url` is not one nosuch:// URL that Apprise understands$"):
-        await send({"kind": "apprise", "url": f"nosuch://{TOKEN}"}, message())
+def test_a_url_that_apprise_does_not_understand_is_refused_with_the_config():
+    for scheme in ("nosuch", "twilio"):
+        with pytest.raises(ValidationError, match=f"is not one {scheme}:// URL that Apprise understands"):
+            AppriseSettings(url=f"{scheme}://{TOKEN}")
     with pytest.raises(ValidationError, match="must be one Apprise URL"):
         AppriseSettings(url="ana@example.com")
 
