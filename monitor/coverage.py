@@ -9,9 +9,10 @@ from rules.baseline.settings import BaselineSettings
 from rules.calendar import day_of, last_known_day, times_on, wall_time
 from rules.planner import MOST_PLANS_A_DAY
 from rules.selectors import SELECTOR_KEYS, NodeIndex, matches
-from rules.settings import Selector, Watch, format_clock, nearest
+from rules.settings import Selector, Watch, format_clock
 from rules.triggers.deadlines import Uncompleted
 from rules.triggers.resources import ResourceRule, ResourceUsage
+from rules.words import nearest
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
@@ -76,6 +77,8 @@ def _of_watch(engine: "Engine", index: NodeIndex, watch: Watch, nodes: set[int])
         yield from _of_deadline(engine, watch, watch.by, nodes)
     if isinstance(watch, BaselineSettings) and watch.committed is not None:
         yield from _of_deadline(engine, watch, watch.committed, nodes)
+    if isinstance(watch, BaselineSettings) and watch.within is None and "periodic" in watch.instance_types:
+        yield from _of_unplanned(engine, nodes)
 
 
 def _of_selector(index: NodeIndex, selector: Selector, nodes: set[int]) -> Iterator[str]:
@@ -112,6 +115,16 @@ def _of_deadline(engine: "Engine", watch: Watch, clock: int, nodes: set[int]) ->
 
     if later := sorted(snapshot.graph.nodes[node].name for node in nodes if is_always_later(node)):
         yield f"{format_clock(clock)} comes before every instance of {some(later)}"
+
+
+def _of_unplanned(engine: "Engine", nodes: set[int]) -> Iterator[str]:
+    graph, airflows = engine.snapshot.graph, {each.name for each in engine.config.sources if each.kind == "airflow"}
+    dags = {graph.nodes[n].workflow for n in nodes if graph.source[n] in airflows and not graph.nodes[n].schedule}
+    if dags:
+        yield (
+            f"{some(sorted(dags))} has no timetable, so no warning can come before it is triggered: "
+            "give it a cron in the source's `expected`"
+        )
 
 
 def _of_graph(engine: "Engine") -> Iterator[str]:

@@ -46,7 +46,9 @@ _OUTCOMES: dict[str, Status | None] = {
 }
 _TYPES = {
     **{str(member): member for member in InstanceType},
-    **dict.fromkeys(["", "scheduled", "asset_triggered", "dataset_triggered"], InstanceType.PERIODIC),
+    **dict.fromkeys(
+        ["", "scheduled", "asset_triggered", "dataset_triggered", "operator_triggered"], InstanceType.PERIODIC
+    ),
 }
 _KINDS: dict[str, Literal["batch", "realtime"]] = {"batch": "batch", "realtime": "realtime", "": "batch"}
 _FLAGS = {

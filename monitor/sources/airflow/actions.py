@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from monitor.sources.airflow.api import Api, dag_path, task_path
 from monitor.sources.airflow.client import AnswerError
-from monitor.sources.airflow.rows import ENDED, RunId, TaskInstance
+from monitor.sources.airflow.rows import ENDED, FAILED, RunId, TaskInstance
 from monitor.sources.airflow.workflow import Workflow
 from monitor.sources.base import Action, MovedOnError, SourceRejectedError, Target
 
@@ -17,7 +17,6 @@ REACH: Mapping[Action, str] = {
 }
 REACH_ON_2: Mapping[Action, str] = {**REACH, "rerun": f"{REACH['rerun']}; of a mapped task, every index that failed"}
 _NOT_YET_RUNNING = (None, "scheduled", "queued", "up_for_retry")
-_FAILED = ("failed", "upstream_failed")
 
 
 async def find(api: Api, workflow: Workflow, target: Target) -> TaskInstance | None:
@@ -80,7 +79,7 @@ async def _clear(api: Api, workflow: Workflow, row: TaskInstance) -> None:
         if other.task_id in below
         and (other.state == "upstream_failed" or (other.state, other.end_date) == ("skipped", None))
     ]
-    cleared, only_failed = [row, *held], all(other.state in _FAILED for other in (row, *held))
+    cleared, only_failed = [row, *held], all(other.state in FAILED for other in (row, *held))
     tasks: list[object] = [r.task_id if r.map_index < 0 else [r.task_id, r.map_index] for r in cleared]
     body: dict[str, object] = {"dag_run_id": row.dag_run_id, "dry_run": False, "reset_dag_runs": True}
     if api.is_2:

@@ -1,12 +1,15 @@
 """The reads that the source makes. Most of what differs between Airflow 2 and 3 ends here."""
 
+from collections.abc import Awaitable, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
+from zoneinfo import ZoneInfo
 
 import msgspec
 
-from monitor.sources.airflow.client import AnswerError, Client, NotFoundError
+from monitor.sources.airflow.client import AnswerError, Client, ForbiddenError, NotFoundError
+from monitor.sources.airflow.expected import Expected
 from monitor.sources.airflow.rows import (
     Asset,
     AssetEvent,
@@ -22,6 +25,7 @@ from monitor.sources.airflow.rows import (
     TaskInstance,
 )
 from monitor.sources.base import SourceError
+from rules.model import Schedule
 
 R = TypeVar("R", bound=Row)
 T = TypeVar("T")
@@ -72,8 +76,8 @@ def _rows(answer: Any, field: str, kind: type[R], path: str) -> list[R]:
 
 
 class Api:
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, expected: Mapping[str, Schedule], zone: ZoneInfo) -> None:
+        self.client, self._expected = client, Expected(expected, zone, self._runs_from)
 
     @property
     def is_2(self) -> bool:
@@ -83,8 +87,8 @@ class Api:
         path = "/health" if self.is_2 else "/monitor/health"
         try:
             return _shaped(await self.client.get(path), Health, path).scheduler.status == "healthy"
-        except NotFoundError:
-            self.client.knows_version = False  # it may have been upgraded
+        except AnswerError as error:
+            self.client.knows_version = error.status != 404  # it may have been upgraded
             raise
 
     async def dag_page(self, offset: int) -> tuple[list[Dag], int]:
@@ -99,7 +103,23 @@ class Api:
         return _shaped(answer.get("total_entries"), int, "/dags")
 
     async def dag(self, dag: str) -> Dag | None:
-        return await self._one(dag_path(dag), Dag)
+        """None if it is gone. An account with rights to some DAGs only is told that with a 403."""
+        try:
+            return await self._one(dag_path(dag), Dag)
+        except ForbiddenError:
+            await self.paused_count()  # which raises if the account itself is refused
+            return None
+
+    async def unless_gone(self, dag: str, reading: Awaitable[T]) -> T | None:
+        """Something of a DAG that may have been deleted, or taken out of the account's sight."""
+        try:
+            return await reading
+        except NotFoundError:
+            return None
+        except ForbiddenError:
+            if await self.dag(dag):
+                raise
+            return None
 
     async def definition(self, dag: str) -> tuple[Dag, list[Task]]:
         path = f"{dag_path(dag)}/details"
@@ -117,24 +137,26 @@ class Api:
         return await self._all("/importErrors", "import_errors", BrokenFile, order_by="filename")
 
     async def run(self, run: RunId) -> Run | None:
-        return await self._one(run_path(run), Run)
+        found = await self.unless_gone(run.dag, self._one(run_path(run), Run))
+        return found and await self._expected.placed(found)
 
     async def active_runs(self) -> list[Run]:
-        return await self._all(_ALL_RUNS, "dag_runs", Run, state=["queued", "running"], **self._by_id(runs=True))
+        query = {"state": ["queued", "running"], **self._by_id(runs=True)}
+        return await self._placed(await self._all(_ALL_RUNS, "dag_runs", Run, **query))
 
     async def changed_runs(self, since: float) -> list[Run]:
         # Runs only ever join this list, which can repeat a row but not hide one.
         query = {"updated_at_gte": _iso(since), **self._by_id(runs=True)}
-        return (await self._pass(_ALL_RUNS, "dag_runs", Run, query)).rows
+        return await self._placed((await self._pass(_ALL_RUNS, "dag_runs", Run, query)).rows)
 
     async def latest_runs(self, dag: str, count: int) -> list[Run]:
-        order = f"-{self._time_field}"
-        return await self._plain(f"{dag_path(dag)}/dagRuns", "dag_runs", Run, limit=count, order_by=order)
+        query = {"limit": count, "order_by": f"-{self._time_field}"}
+        return await self._placed(await self._plain(f"{dag_path(dag)}/dagRuns", "dag_runs", Run, **query))
 
     async def between(self, start: float, end: float) -> tuple[list[Run], list[TaskInstance]]:
         """The runs of a span of time, with their instances."""
         span = {f"{self._time_field}_gte": _iso(start), f"{self._time_field}_lte": _iso(end)}
-        runs = await self._all(_ALL_RUNS, "dag_runs", Run, **span, **self._by_id(runs=True))
+        runs = await self._placed(await self._all(_ALL_RUNS, "dag_runs", Run, **span, **self._by_id(runs=True)))
         return runs, await self._window(self._time_field, start, end) if runs else []
 
     async def triggering_events(self, run: RunId) -> list[AssetEvent]:
@@ -183,6 +205,13 @@ class Api:
         if self.is_2:
             return {"order_by": "id"} if runs else {}
         return {"order_by": "id", "cursor": ""}
+
+    async def _placed(self, runs: list[Run]) -> list[Run]:
+        return [await self._expected.placed(run) for run in runs]
+
+    async def _runs_from(self, dag: str, start: float) -> list[Run]:
+        query = {f"{self._time_field}_gte": _iso(start), "order_by": self._time_field, "limit": PAGE}
+        return await self._plain(f"{dag_path(dag)}/dagRuns", "dag_runs", Run, **query)
 
     async def _one(self, path: str, kind: type[R]) -> R | None:
         try:

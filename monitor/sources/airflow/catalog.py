@@ -38,6 +38,7 @@ class Catalog:
         self._assets_read_at = -inf
         self._is_recalled = False
         self._doubted: set[str] = set()
+        self._unstudied: set[str] = set()
         self._missing_since: dict[str, float] = {}
         self._unreadable: dict[str, tuple[float, float, str]] = {}  # since when, when last tried, and why
         self._changed: set[str] = set()
@@ -51,6 +52,7 @@ class Catalog:
         if not self._is_recalled:
             self.workflows = recall(*await self._context.graph())
             self.listing.news.update(self.workflows)
+            self._doubted.update(self._settings.expected)  # the config may have changed since the graph was stored
             self._is_recalled = True
         await self.listing.refresh(now)
         self._doubted.update(name for name, (_, tried, _) in self._unreadable.items() if now - tried >= _RETRY_AFTER)
@@ -110,10 +112,16 @@ class Catalog:
         for name in (*self.listing.news, *self._missing_since):
             self._review(name, now)
         self.listing.news.clear()
-        names = [name for name in self._doubted if self._is_readable(name)]
-        await each(lambda name: self._read(name, now), names)
-        await self.study_sensors(names, now)
-        self._doubted.clear()
+        self._doubted = set(filter(self._is_readable, self._doubted))
+        self._unstudied |= self._doubted
+
+        async def read(name: str) -> None:
+            await self._read(name, now)
+            self._doubted.discard(name)  # a poll that fails at its 3,000th DAG does not begin again at the first
+
+        await each(read, list(self._doubted))
+        await self.study_sensors(self._unstudied, now)
+        self._unstudied.clear()
         if now - self._assets_read_at >= self._settings.graph_interval:
             assets = await self._extras.read("assets", self._api.assets())
             if assets is not None and assets != self._assets:
@@ -198,6 +206,8 @@ class Catalog:
 
     def _broken(self, now: float) -> dict[str, str]:
         broken = {name: why for name, (since, _, why) in self._unreadable.items() if now - since >= UNREADABLE_AFTER}
+        for name in self._settings.expected.keys() - self.workflows.keys() - self._unreadable.keys():
+            broken[name] = "it is in the source's `expected`, but Airflow has no such DAG"
         for file, dags in self.listing.victims(self.workflows.keys() | self._unreadable.keys()).items():
             error = (file.stack_trace or f"{file.filename} does not load").strip()[-_ERROR_LENGTH:]
             broken |= dict.fromkeys(dags or [file.filename], error)

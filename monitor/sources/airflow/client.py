@@ -18,10 +18,12 @@ from monitor.sources.base import SourceError, SourceRejectedError
 
 T = TypeVar("T")
 R = TypeVar("R")
+Query = Mapping[str, Any] | None
 
 SIDE_BY_SIDE = 4
 RETRY_PAUSE = 0.2
 _TOKEN_IS_FRESH = 10
+_JSON = "application/json"
 
 
 class UnreachableError(SourceError):
@@ -37,7 +39,7 @@ class AnswerError(SourceError):
 
 
 class NotFoundError(AnswerError):
-    pass
+    """Airflow itself says so. A proxy's 404, as during a deployment, does not mean that anything was deleted."""
 
 
 class ForbiddenError(AnswerError, SourceRejectedError):
@@ -100,22 +102,17 @@ class Client:
     async def get(self, path: str, **query: Any) -> Any:
         return await self.read("GET", path, query)
 
-    async def read(self, method: str, path: str, query: Mapping[str, Any] | None = None, body: object = None) -> Any:
+    async def read(self, method: str, path: str, query: Query = None, body: object = None) -> Any:
         """A request that changes nothing, so that it can be tried again."""
         return await self._retrying()(self.send, method, path, query, body)
 
-    async def send(self, method: str, path: str, query: Mapping[str, Any] | None = None, body: object = None) -> Any:
+    async def send(self, method: str, path: str, query: Query = None, body: object = None) -> Any:
         async with self.open(method, path, query, body) as response:
             return await self._decoded(response)
 
     @asynccontextmanager
     async def open(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, Any] | None = None,
-        body: object = None,
-        accept: str = "application/json",
+        self, method: str, path: str, query: Query = None, body: object = None, accept: str = _JSON
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         path = f"/api/v{self.major - 1}{path}"
         for may_renew in (True, False):
@@ -138,12 +135,7 @@ class Client:
 
     @asynccontextmanager
     async def _exchange(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, Any] | None = None,
-        body: object = None,
-        accept: str = "application/json",
+        self, method: str, path: str, query: Query = None, body: object = None, accept: str = _JSON
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = self._settings.url
         if self._session is None:
@@ -183,10 +175,11 @@ class Client:
         if status in (401, 403):
             raise ForbiddenError(self._refusal(status, request), status)
         try:
-            detail = f": {str(json.loads(await response.read())['detail'])[:200]}"
+            problem = json.loads(await response.read())
+            detail = f": {str(problem['detail'] or problem['title'])[:200]}"
         except (ValueError, KeyError, TypeError):
             detail = ""
-        kind = NotFoundError if status == 404 else AnswerError
+        kind = NotFoundError if status == 404 and detail else AnswerError
         raise kind(f"Airflow answered {request} with HTTP {status}{detail}", status)
 
     def _refusal(self, status: int, request: str) -> str:
@@ -218,7 +211,7 @@ class Client:
                 raise SourceRejectedError(f"{self._settings.url} is Airflow {version}; 2.11 or later is needed")
             return major
         raise SourceError(
-            f"{self._settings.url} is not Airflow: it answers neither /api/v2/version nor /api/v1/version"
+            f"{self._settings.url} is not Airflow's front page: it answers neither /api/v2/version nor /api/v1/version"
         )
 
     async def _ask(self, method: str, path: str, body: object = None) -> Any:

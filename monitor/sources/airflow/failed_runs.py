@@ -8,19 +8,18 @@ from collections import defaultdict
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
 
-from monitor.sources.airflow.rows import Run, Slot, TaskInstance, seconds
+from monitor.sources.airflow.rows import FAILED, Run, Slot, TaskInstance, seconds
 from monitor.sources.airflow.workflow import Workflow
 from rules.model import Attempt, Status
 
 REASON = "its run failed as a whole before this task finished: it timed out, or was marked failed"
-_FAILED = ("failed", "upstream_failed")
 _AT_ONCE = 2
 _A_SCHEDULER_LOOP = 10
 
 
 def cut_short(run: Run, rows: Mapping[Slot, TaskInstance], workflow: Workflow) -> dict[Slot, bool]:
     """The instances that the run's failure cut short: True for those that were next, False for those behind them."""
-    has_cause = any(row.state in _FAILED for row in rows.values())
+    has_cause = any(row.state in FAILED for row in rows.values())
     by_task: defaultdict[str, list[TaskInstance]] = defaultdict(list)
     for row in rows.values():
         by_task[row.task_id].append(row)
@@ -41,7 +40,7 @@ def cut_short(run: Run, rows: Mapping[Slot, TaskInstance], workflow: Workflow) -
                 is_cut = row.state is None and row.try_number == 0 and not has_cause and (is_ready or is_behind)
             if is_cut:
                 cut[row.slot] = not is_behind or row.try_number > 0
-            if is_cut or row.state in _FAILED:
+            if is_cut or row.state in FAILED:
                 stopped.add(task)
     return cut if cut or has_cause else _last_to_run(run, rows)
 

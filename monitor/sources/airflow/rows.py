@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from rules.model import InstanceKey, InstanceType
 
-ENDED = frozenset({"success", "failed", "skipped", "upstream_failed", "removed"})
+FAILED = frozenset({"failed", "upstream_failed"})
+ENDED = FAILED | {"success", "skipped", "removed"}
 _RUN_TYPES = {"backfill": InstanceType.BACKFILL, "manual": InstanceType.MANUAL}
-_PERIODIC = ("scheduled", "asset_triggered", "dataset_triggered")
+_PERIODIC = ("scheduled", "asset_triggered", "dataset_triggered", "operator_triggered")
 
 
 def seconds(moment: datetime | None) -> float | None:
@@ -140,6 +141,8 @@ class Run(Row, frozen=True, kw_only=True):
     data_interval_end: datetime | None = None
     start_date: datetime | None = None
     end_date: datetime | None = None
+    triggered_by: str | None = None
+    expected_at: float | None = None  # not Airflow's: see `Expected`
 
     def __post_init__(self) -> None:
         if self.run_after is None and self.logical_date is None:
@@ -153,11 +156,15 @@ class Run(Row, frozen=True, kw_only=True):
     def origin(self) -> str:
         """What first made it. A backfill that takes over a run changes its `run_type`, but not its id."""
         prefix, separator, _ = self.dag_run_id.partition("__")
+        if self.triggered_by == "operator" and self.run_type == "manual":  # as Airflow 3 first called such a run
+            return "operator_triggered"
         return prefix if separator and (prefix in _PERIODIC or prefix in _RUN_TYPES) else self.run_type
 
     @property
     def type(self) -> InstanceType:
-        return InstanceType.PERIODIC if self.origin in _PERIODIC else _RUN_TYPES.get(self.origin, InstanceType.MANUAL)
+        if self.origin in _PERIODIC or self.expected_at:
+            return InstanceType.PERIODIC
+        return _RUN_TYPES.get(self.origin, InstanceType.MANUAL)
 
     @property
     def due(self) -> float:
@@ -165,7 +172,7 @@ class Run(Row, frozen=True, kw_only=True):
         timed = self.data_interval_end if self.origin in ("scheduled", "backfill") else None
         moment = self.run_after or timed or self.logical_date
         assert moment is not None
-        return whole_seconds(moment)
+        return self.expected_at or whole_seconds(moment)
 
     @property
     def is_timed(self) -> bool:
@@ -267,7 +274,6 @@ class BrokenFile(Row, frozen=True, kw_only=True):
 
 class Obstacle(Row, frozen=True, kw_only=True):
     name: str
-    reason: str
 
 
 class Component(Struct, frozen=True):

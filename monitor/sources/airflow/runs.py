@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from heapq import nsmallest
 
 from monitor.sources.airflow.api import Api
-from monitor.sources.airflow.client import NotFoundError, each
+from monitor.sources.airflow.client import each
+from monitor.sources.airflow.extras import Extras
 from monitor.sources.airflow.rows import ENDED, Run, RunId, Slot, TaskInstance
 from rules.model import MINUTE, WATCH_WINDOW, Attempt, InstanceKey, Report
 
@@ -75,8 +76,8 @@ class Tracked:
 class Runs:
     """Reading only ever notes things here, so a poll that fails or is cancelled has lost nothing."""
 
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, extras: Extras) -> None:
+        self._api, self._extras = api, extras
         self.tracked: dict[RunId, Tracked] = {}
         self.dirty: set[RunId] = set()
         self.removed: list[InstanceKey] = []
@@ -113,9 +114,16 @@ class Runs:
             (item for item in due if not item[1].is_all_done),
             key=lambda item: (item[1].is_over or now - item[1].heard_at < CHECK_AFTER, item[1].checked_at),
         )
-        wanted = {*also, *(run for run, _ in routine), *list(self._restored)[:RESTORED_CHECKS_A_POLL]}
+        wanted = {*also, *list(self._restored)[:RESTORED_CHECKS_A_POLL]}
         wanted.update(run for run, tracked in self.changed() if tracked.hides_a_failure)
-        await each(lambda run: self._check(run, now), wanted)
+        for _, tracked in routine:
+            tracked.checked_at = now  # one that Airflow cannot show neither keeps its turn nor stops the poll
+
+        async def check(run: RunId) -> None:
+            checking = self._check(run, now)
+            await (checking if run in wanted else self._extras.read(f"the runs of {run.dag}", checking))
+
+        await each(check, wanted.union(run for run, _ in routine))
 
     def forget_old(self, now: float, server_now: float) -> None:
         for run, tracked in list(self.tracked.items()):
@@ -141,10 +149,7 @@ class Runs:
 
     async def _check(self, run_id: RunId, now: float) -> None:
         # The run is read last, so that it is never older than its instances.
-        try:
-            listing = await self._api.instances_of(run_id)
-        except NotFoundError:
-            listing = None
+        listing = await self._api.unless_gone(run_id.dag, self._api.instances_of(run_id))
         run = await self._api.run(run_id)
         if run is None:
             self._drop(run_id)

@@ -4,11 +4,12 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, SecretStr, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, SecretStr, WithJsonSchema, model_validator
 
 from monitor.sources.base import Context, Source, SourceSettings
-from rules.model import MINUTE
-from rules.settings import ConfigPath, PositiveDuration
+from rules.calendar import parse_schedule
+from rules.model import MINUTE, Schedule
+from rules.settings import ConfigPath, Name, PositiveDuration
 
 
 def _address(text: str) -> str:
@@ -18,6 +19,12 @@ def _address(text: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
         raise ValueError('must be the address of Airflow\'s front page, as in "http://localhost:8080"')
     return re.sub(r"(/api/v[12]|/home)?/*$", "", parts.geturl())
+
+
+def _schedule(text: object) -> Schedule:
+    if (schedule := parse_schedule(str(text))) is None:
+        raise ValueError('must give times, as in "0 2 * * *"')
+    return schedule
 
 
 Address = Annotated[str, AfterValidator(_address)]
@@ -44,6 +51,10 @@ class AirflowSettings(SourceSettings):
     """For one request."""
     graph_interval: PositiveDuration = 5 * MINUTE
     """How often each DAG's tasks are read again when nothing hints at a change."""
+    expected: dict[Name, Annotated[Schedule, PlainValidator(_schedule), WithJsonSchema({"type": "string"})]] = Field(
+        default_factory=dict
+    )
+    """By DAG: a cron for one that assets, another DAG or the API trigger. A run is expected from each of its times."""
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:

@@ -20,7 +20,7 @@ from monitor.sources.airflow.settings import AirflowSettings
 from monitor.sources.airflow.workflow import Workflow
 from monitor.sources.base import Action, Context, Past, Source, SourceRejectedError, Target
 from rules.calendar import next_time
-from rules.model import WATCH_WINDOW, Changes, Status
+from rules.model import WATCH_WINDOW, Changes, InstanceKey, Status
 
 T = TypeVar("T")
 
@@ -37,10 +37,10 @@ class AirflowSource(Source):
     def __init__(self, settings: AirflowSettings, context: Context) -> None:
         self._name, self._context = settings.name, context
         self._client = Client(settings, context.clock)
-        self._api = Api(self._client)
+        self._api = Api(self._client, settings.expected, context.zone)
         self._extras = Extras(settings.name)
         self._catalog = Catalog(self._api, self._extras, settings, context)
-        self._runs = Runs(self._api)
+        self._runs = Runs(self._api, self._extras)
         self._limits = Limits(self._api, self._extras)
         self._logs = LogFetcher(self._client)
         reached = float(context.history_cursor) if context.history_cursor else None
@@ -127,8 +127,8 @@ class AirflowSource(Source):
         runs.take_runs(await api.changed_runs(since), now)
         await catalog.doubt({run.dag for run, tracked in runs.changed() if self._is_unexpected(run, tracked)}, now)
         if self._since is not None:  # instances of tasks that were not in the graph have been passed over
-            for rows in await each(lambda dag: api.instances_since(dag, window), catalog.grown):
-                runs.take_rows(rows, now)
+            for rows in await each(lambda dag: api.unless_gone(dag, api.instances_since(dag, window)), catalog.grown):
+                runs.take_rows(rows or (), now)
         for run, tracked in runs.tracked.items():
             if run.dag in catalog.toggled and not tracked.is_over:
                 whole.add(run)
@@ -172,15 +172,19 @@ class AirflowSource(Source):
     async def _read_upstream(self) -> None:
         """The instances whose assets started a run."""
 
-        async def read(run: RunId) -> None:
+        async def producers(run: RunId) -> list[InstanceKey]:
             keys = []
-            for event in await self._extras.read("asset events", self._api.triggering_events(run)) or ():
+            for event in await self._api.triggering_events(run):
                 if event.source_dag_id and event.source_run_id and event.source_task_id:
                     source_id = RunId(event.source_dag_id, event.source_run_id)
                     source = self._runs.tracked.get(source_id, Tracked()).run or await self._api.run(source_id)
                     slot = Slot(event.source_task_id, max(event.source_map_index or 0, 0))
                     keys += [source.key(slot)] if source else []
-            self._runs.tracked[run].upstream = tuple(dict.fromkeys(keys))
+            return keys
+
+        async def read(run: RunId) -> None:
+            keys = await self._extras.read("asset events", producers(run))
+            self._runs.tracked[run].upstream = tuple(dict.fromkeys(keys or ()))
 
         unread = [(run, t) for run, t in self._runs.changed() if t.run and t.run.is_triggered and t.upstream is None]
         await each(read, _for_a_while(run for run, t in unread if self._since is not None or not t.is_over))

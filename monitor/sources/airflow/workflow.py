@@ -12,7 +12,7 @@ from monitor.sources.airflow.rows import Awaited, Dag, Task
 from monitor.sources.airflow.settings import AirflowSettings
 from rules.model import Edge, Node, Schedule
 
-_AFTER_FAILURE = ("all_done", "all_failed", "always", "dummy", "one_")  # how such trigger rules begin
+_AFTER_FAILURE = ("all_done", "all_failed", "always", "none_skipped", "one_")  # how such trigger rules begin
 
 
 @dataclass
@@ -98,7 +98,7 @@ def define(
             workflow=name,
             owner=task.owner or "",
             tags=tags,
-            schedule=bounded[task.start_date, task.end_date],
+            schedule=bounded[task.start_date, task.end_date] if schedule else settings.expected.get(name),
             resource_group=task.pool or "",
             priority=1 if task.priority_weight is None else int(task.priority_weight),
             paused=bool(dag.is_paused),

@@ -73,6 +73,67 @@ async def test_a_failure_is_told_though_a_side_read_fails(airflow, watch, run, e
     assert caplog.text.count("going on without") == 1
 
 
+def refusing(airflow, part, status):
+    async def interfere(request):
+        return web.Response(status=status) if part in f"{request.path}/" else None
+
+    airflow.interfere = interfere
+
+
+async def test_a_dag_that_leaves_the_accounts_sight_is_gone_and_blinds_nothing_else(airflow, watch, run):
+    airflow.dag("theirs", "task")
+    theirs = airflow.run("theirs")
+    await watch.open()
+    airflow.delete(theirs)
+    del airflow.dags["theirs"]
+    refusing(airflow, "/dags/theirs/", 403)
+    airflow.attempt(run, "extract", "failed")
+    for _ in range(3):
+        airflow.now += 70
+        await watch.poll()
+    assert (list(watch.nodes()), watch.statuses("sales.extract")) == (["sales.extract"], ["failed"])
+
+
+async def test_a_run_that_a_hidden_dag_triggered_is_watched(airflow, watch, run):
+    await watch.open()
+    triggered = airflow.run("sales", airflow.now, "asset_triggered")
+    airflow.events[triggered] = [{"source_dag_id": "theirs", "source_run_id": "a", "source_task_id": "b"}]
+    refusing(airflow, "/dags/theirs/", 403)
+    airflow.attempt(triggered, "extract", "failed")
+    await watch.poll()
+    assert watch.statuses("sales.extract")[-1] == "failed"
+
+
+async def test_a_dag_that_is_deleted_as_it_is_first_read_blinds_nothing_else(airflow, watch, run):
+    await watch.open()
+    airflow.dag("brief", "task")
+    answering(airflow, "/brief/dagRuns/~/taskInstances", lambda _: web.json_response({"detail": "no"}, status=404))
+    airflow.attempt(run, "extract", "failed")
+    await watch.poll()
+    assert watch.statuses("sales.extract") == ["failed"]
+
+
+@pytest.mark.parametrize("status", [404, 500])
+async def test_a_proxys_error_during_the_sweep_neither_ends_a_failure_nor_stops_the_poll(airflow, watch, run, status):
+    airflow.attempt(run, "extract", "failed")
+    await watch.open()
+    refusing(airflow, "/dagRuns/scheduled", status)
+    airflow.now += 70
+    await watch.poll()
+    assert watch.statuses("sales.extract") == ["failed"]
+
+
+async def test_a_first_poll_that_fails_does_not_read_its_dags_again(airflow, watch):
+    for number in range(20):
+        airflow.dag(f"d{number}", "task")
+    answering(airflow, "/tasks", lambda _: web.Response(status=503) if len(airflow.requests) > 30 else None)
+    with pytest.raises(SourceError):
+        await watch.open()
+    airflow.interfere, airflow.requests = None, []
+    assert len((await watch.poll()).nodes) == 20
+    assert sum(path.endswith("/tasks") for path in airflow.requests) < 15
+
+
 async def test_a_token_file_is_read_again_when_something_renews_it(airflow, watch, run, tmp_path):
     (tmp_path / "token").write_text("\ufefftoken-0\r\n")
     entry = {"name": "prod", "url": airflow.url, "token_file": "token"}
@@ -126,7 +187,7 @@ async def test_a_bad_answer_fails_the_poll_with_its_cause_and_loses_nothing(airf
 @only_3
 async def test_a_server_that_is_down_or_is_not_airflow_is_named(airflow, watch):
     answering(airflow, "/version", lambda _: web.Response(text="It works!"))
-    with pytest.raises(SourceError, match="is not Airflow"):
+    with pytest.raises(SourceError, match="is not Airflow's front page"):
         await watch.open()
     answering(airflow, "/version", lambda _: {"version": "2.4.3"})
     with pytest.raises(SourceRejectedError, match=r"is Airflow 2\.4\.3; 2\.11 or later"):

@@ -42,6 +42,14 @@ async def test_a_task_is_a_node_with_all_that_selects_it(airflow, watch):
     assert watch.all_edges() == {Edge("my.dag.a", node.name), Edge(node.name, node.name, offset=-1)}
 
 
+async def test_the_trigger_rules_that_run_after_a_failure_are_known(airflow, watch):
+    tolerant = {"all_done", "all_done_min_one_success", "all_failed", "always", "none_skipped", "one_failed"}
+    rules = {*tolerant, "all_success", "all_skipped", "none_failed", "none_failed_min_one_success"}
+    airflow.dag("d", *rules, tasks={rule: {"trigger_rule": rule} for rule in rules})
+    await watch.open()
+    assert {name[2:] for name, node in watch.nodes().items() if node.runs_after_failure} == tolerant
+
+
 @pytest.mark.parametrize(
     ("summary", "hours"),
     [
