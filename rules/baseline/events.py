@@ -155,8 +155,13 @@ class Events:
 
     def _was_covered(self, baseline: Baseline, row: int, moment: float) -> bool:
         instances = self._snapshot.instances
-        cycles = [cycle for cycle in baseline.cycles.values() if (cycle.finished_at or inf) > moment]
-        todo = [own for cycle in cycles for own in cycle.rows]
+        # A cycle that had been finished once was only being rerun by hand, and is finished again: that is no news.
+        cycles = [
+            cycle
+            for cycle in baseline.cycles.values()
+            if cycle.is_open or any((instances.done_since(own, -inf) or inf) > moment for own in cycle.rows)
+        ]
+        todo = [own for cycle in cycles if (cycle.finished_at or inf) > moment for own in cycle.rows]
         seen = set(todo)
         while todo and row not in seen:
             if (instances.done_since(below := todo.pop(), moment) or inf) > moment:
@@ -167,10 +172,11 @@ class Events:
 
     def _failures(self, row: int) -> list[tuple[int, Attempt]]:
         """The attempts that failed with no automatic rerun left since it was last done, each with its number."""
-        attempts = self._snapshot.instances.attempts(row)
+        instances = self._snapshot.instances
+        attempts, cleared = instances.attempts(row), instances.undone.get(row, -inf)
         failures: list[tuple[int, Attempt]] = []
         for number, attempt in enumerate(attempts, 1):
-            if attempt.outcome == Status.FAILED:
+            if attempt.outcome == Status.FAILED and (attempt.ended_at or inf) >= cleared:
                 failures.append((number, attempt))
             elif (attempt.outcome or 0) >= DONE and number < len(attempts):
                 failures = []

@@ -1,3 +1,5 @@
+import pytest
+
 from rules.model import Node
 from tests.support.night import Night
 from tests.support.usual import baseline, chain, facts, usually
@@ -36,6 +38,30 @@ def test_a_failure_that_came_and_went_between_two_reads_is_a_notice():
     night.attempt("load", "01:00", "01:20", "02:20")
     night.attempt("mart", "01:00", "02:20", "02:50")
     assert night.until("06:00") == ["03:00 ops notice event_error:load"]
+
+
+def test_a_met_baseline_says_nothing_of_a_rerun_by_hand_that_failed_and_has_recovered():
+    night = chain(ROOMY, step=3 * 3600)
+    night.attempt("load", "01:00", "01:00", "02:00")
+    night.attempt("mart", "01:00", "02:00", "02:30")
+    night.attempt("mart", "01:00", "06:30", "06:40", "failed")
+    night.attempt("mart", "01:00", "07:00", "07:30")
+    assert night.until("15:00") == []
+
+
+@pytest.mark.parametrize("mended_by", ["a rerun", "marking it done"])
+def test_clearing_a_finished_instance_does_not_bring_back_its_old_failure(mended_by):
+    night = chain(ROOMY, step=600)
+    night.attempt("load", "01:00", "01:00", "02:00")
+    night.attempt("mart", "01:00", "02:00", "02:10", "failed")
+    if mended_by == "a rerun":
+        night.attempt("mart", "01:00", "02:20", "02:50")
+    else:
+        night.status("02:50", "mart", "01:00", "succeeded")
+    assert night.until("03:00") == ["02:10 ops firing event_error:mart", "02:50 ops resolved event_error:mart"]
+    night.status("06:00", "mart", "01:00", "pending")
+    night.attempt("mart", "01:00", "06:30", "06:40", "failed")
+    assert night.until("07:00") == ["06:40 ops firing event_error:mart"]
 
 
 def test_a_failure_above_a_finished_instance_is_not_covered():
