@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from rules.calendar import moment_of
 from rules.model import InstanceType, Status
-from rules.settings import nearest
+from rules.words import nearest
 
 T = TypeVar("T")
 
@@ -46,9 +46,8 @@ _OUTCOMES: dict[str, Status | None] = {
 }
 _TYPES = {
     **{str(member): member for member in InstanceType},
-    **dict.fromkeys(
-        ["", "scheduled", "asset_triggered", "dataset_triggered", "operator_triggered"], InstanceType.PERIODIC
-    ),
+    **dict.fromkeys(["", "scheduled"], InstanceType.PERIODIC),
+    **dict.fromkeys(["asset_triggered", "dataset_triggered", "operator_triggered"], InstanceType.PERIODIC),
 }
 _KINDS: dict[str, Literal["batch", "realtime"]] = {"batch": "batch", "realtime": "realtime", "": "batch"}
 _FLAGS = {

@@ -1,19 +1,22 @@
-"""A CSV file as people save it, in batches of rows."""
+"""A CSV file as people save it, in blocks of rows."""
 
 import csv
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from io import StringIO
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TextIO
+from zlib import crc32
 from zoneinfo import ZoneInfo
 
 from monitor.errors import UserError
 from monitor.recording.rows import Meanings, Rows, Table
 
-BATCH = 500  # few enough rows that the garbage collector leaves them alone
+BLOCK = 1000  # lines, on average
 LONGEST_CELL = 1_000_000
 _LONGEST_TITLE = 50  # lines above the header
 _PEEK = 65_536
@@ -23,7 +26,6 @@ _DECORATION = re.compile(
     r"[-+=:][-+=: ]{2,}|```\w*|\(\d+ (?:rows?(?: affected)?|行记录)\)|\d+ rows? (?:selected\.|in set \(.*\))"
 )
 _DOUBTFUL_START = "-=:\ufeff"  # of a row's first required cell: with any other, it is surely data
-_QUOTED_AND_PADDED = re.compile(r'("(?:[^"]|"")*+(?:"|\Z))(?: +(?=[,;\t|\r\n]|\Z))?')
 
 csv.field_size_limit(LONGEST_CELL)
 
@@ -34,10 +36,15 @@ class _Header(NamedTuple):
     cells: list[str]
 
 
-def read_file(path: Path, table: Table, zone: ZoneInfo, warnings: list[str]) -> Iterator[Rows]:
+class Block(NamedTuple):
+    digest: int  # the same for the same lines under the same header, wherever in the file they are
+    rows: Callable[[], Rows]
+
+
+def read_file(path: Path, table: Table, zone: ZoneInfo, warnings: list[str]) -> Iterator[Block]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            yield from _batches(path, file, table, zone, warnings)
+            yield from _blocks(path, file, table, zone, warnings)
     except UnicodeDecodeError:
         raise UserError(f'{path}, line {_first_bad_line(path)}: it is not UTF-8: save it as "CSV UTF-8"') from None
     except OSError as error:
@@ -62,7 +69,7 @@ def _first_bad_line(path: Path) -> int:
         return next((number for number, line in enumerate(file, 1) if re.search("[\udc80-\udcff]", line)), 1)
 
 
-def _batches(path: Path, file: TextIO, table: Table, zone: ZoneInfo, warnings: list[str]) -> Iterator[Rows]:
+def _blocks(path: Path, file: TextIO, table: Table, zone: ZoneInfo, warnings: list[str]) -> Iterator[Block]:
     top = list(islice(file, _LONGEST_TITLE))
     if not any(line.strip() for line in top):
         raise UserError(f"{path}: it is empty: it needs a header with {', '.join(table.required)}")
@@ -72,12 +79,42 @@ def _batches(path: Path, file: TextIO, table: Table, zone: ZoneInfo, warnings: l
     except ValueError as error:
         raise UserError(f"{path}, line {header.line}: {error}") from None
     warnings += [f"{path}: {warning}" for warning in table.misspelt(header.cells)]
-    rows = _data_rows(path, chain(top[header.line :], file), header, positions[table.required[0]])
     known: dict[object, Meanings[Any]] = {}
-    while batch := list(islice(rows, BATCH)):
-        *columns, lines = zip(*batch, strict=True)
+
+    def rows(text: str, first_line: int) -> Rows:
+        columns, lines = _columns(path, text, first_line, header, positions[table.required[0]])
         named = {column: columns[position] for column, position in positions.items()}
-        yield Rows(named, len(batch), zone, partial(_place, path, lines), known=known)
+        return Rows(named, len(lines), zone, partial(_place, path, lines), known=known)
+
+    for text, skipped in _pieces(chain(top[header.line :], file), header.delimiter):
+        digest = hash((table.name, header.delimiter, *header.cells, text))
+        yield Block(digest, partial(rows, text, header.line + skipped + 1))
+
+
+def _pieces(lines: Iterable[str], delimiter: str) -> Iterator[tuple[str, int]]:
+    """Whole rows, and how many lines come before them. A line's own text decides whether a piece ends with it, so
+    that adding or dropping rows leaves the other pieces as they were."""
+    piece: list[str] = []
+    skipped = 0
+    for line in lines:
+        piece.append(line)
+        if crc32(line.encode()) % BLOCK == 0 and not _ends_in_a_cell(text := "".join(piece), delimiter):
+            yield text, skipped
+            piece, skipped = [], skipped + len(piece)
+    yield "".join(piece), skipped
+
+
+@cache
+def _quoted_cell(delimiter: str) -> re.Pattern[str]:
+    """With any spaces after it. A quote in the middle of a cell opens nothing."""
+    ends = re.escape(delimiter) + r"\r\n"
+    return re.compile(rf'(?<![^{ends}])( *"[^"]*+(?:""[^"]*+)*+(?:"|(?P<open>\Z)))(?: +(?![^{ends}]))?')
+
+
+def _ends_in_a_cell(text: str, delimiter: str) -> bool:
+    """One that is too long will be refused, so its end is not waited for."""
+    last = deque(_quoted_cell(delimiter).finditer(text) if '"' in text else (), 1)
+    return any(cell["open"] is not None and len(cell[0]) <= 2 * LONGEST_CELL for cell in last)
 
 
 def _place(path: Path, lines: Sequence[object], index: int) -> str:
@@ -95,21 +132,38 @@ def _find_header(top: list[str], table: Table) -> _Header:
     return min(candidates, key=lambda header: (len(table.missing(header.cells)), -table.count_in(header.cells)))
 
 
-def _data_rows(path: Path, lines: Iterable[str], header: _Header, key: int) -> Iterator[list[object]]:
-    """Each row at the header's width, then the number of the line on which it starts."""
-    # Only a strict reader notices a stray quote, which would swallow rows.
-    reader = csv.reader(_unpadded(lines), delimiter=header.delimiter, skipinitialspace=True, strict=True)
-    width, heading, line = len(header.cells), header.cells[key], header.line + 1
+def _columns(
+    path: Path, text: str, first_line: int, header: _Header, key: int
+) -> tuple[list[Sequence[str]], Sequence[int]]:
+    """As many as the header has, and the line on which each row starts."""
+    if (
+        '"' not in text and len(text) < LONGEST_CELL
+    ):  # as a program writes it: if each line is a row, it is quickly done
+        rows = list(csv.reader(StringIO(text, ""), delimiter=header.delimiter, skipinitialspace=True))
+        if set(map(len, rows)) == {len(header.cells)} != {1}:
+            columns: list[Sequence[str]] = list(zip(*rows, strict=True))
+            if header.cells[key] not in columns[key] and not any(map(_is_doubtful, columns[key])):
+                return columns, range(first_line, first_line + len(rows))
+    numbered = dict(_data_rows(path, text, first_line, header))
+    return list(zip(*numbered.values(), strict=True)) or [()] * len(header.cells), list(numbered)
+
+
+def _is_doubtful(cell: str) -> bool:
+    return cell.strip()[:1] in _DOUBTFUL_START
+
+
+def _data_rows(path: Path, text: str, first_line: int, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    # Only a strict reader notices a stray quote, which would swallow rows. But it refuses spaces after a closing one.
+    text = _quoted_cell(header.delimiter).sub(r"\1", text) if '" ' in text else text
+    reader = csv.reader(StringIO(text, ""), delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    width, line = len(header.cells), first_line
     try:
         for row in reader:
-            is_plain = len(row) == width > 1 and row[key].strip()[:1] not in _DOUBTFUL_START and row[key] != heading
-            if is_plain or _is_data(row, header):
-                if len(row) != width:
-                    if "".join(row[width:]).strip():
-                        raise csv.Error(f"it has {len(row)} cells, and the header {width}")
-                    row = (row + [""] * width)[:width]
-                yield [*row, line]
-            line = header.line + reader.line_num + 1
+            if _is_data(row, header):
+                if "".join(row[width:]).strip():
+                    raise csv.Error(f"it has {len(row)} cells, and the header {width}")
+                yield line, row if len(row) == width else (row + [""] * width)[:width]
+            line = first_line + reader.line_num
     except csv.Error as error:
         cause = "a quote is never closed" if "end of data" in str(error) else str(error)
         if "field limit" in cause:
@@ -118,17 +172,6 @@ def _data_rows(path: Path, lines: Iterable[str], header: _Header, key: int) -> I
             f'{path}, line {line}: {cause}: put a cell that holds {header.delimiter!r} or " in quotes, '
             "and double each quote inside it"
         ) from None
-
-
-def _unpadded(lines: Iterable[str]) -> Iterator[str]:
-    """Without the spaces after closing quotes, which a strict reader refuses."""
-    opened = ""  # a quote, while a cell goes on from an earlier line
-    for line in lines:
-        if '"' not in line:
-            yield line
-            continue
-        yield _QUOTED_AND_PADDED.sub(r"\1", opened + line)[len(opened) :] if '" ' in line else line
-        opened = '"' * ((len(opened) + line.count('"')) % 2)
 
 
 def _is_data(row: list[str], header: _Header) -> bool:

@@ -4,18 +4,21 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from monitor.errors import UserError
 from monitor.recording import cells, tables
-from monitor.recording.files import read_file
+from monitor.recording.files import Block, read_file
 from monitor.recording.rows import Rows, Table
 from monitor.recording.runs import Runs, in_order, read_runs
 from notifiers.alerts import Handling
 from rules.model import Node, Sample
-from rules.settings import nearest
+from rules.words import nearest
+
+T = TypeVar("T")
 
 _TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|sum|count|合计|总计|小计)[:：]?(?: ?\d+)?", re.IGNORECASE)
 
@@ -45,42 +48,53 @@ def files_in(folder: Path) -> dict[Table, Path]:
     return {table: paths[table.file] for table in tables.TABLES if table.file in paths}
 
 
-def read_recording(folder: Path, zone: ZoneInfo) -> Recording:
-    """Raises UserError with the file, the line and the cause."""
+def read_recording(folder: Path, zone: ZoneInfo, remembered: dict[int, Any] | None = None) -> Recording:
+    """Raises UserError with the file, the line and the cause. Given the same `remembered` again and again, it parses
+    only the blocks of rows that are new."""
     paths, warnings, sources = files_in(folder), list[str](), dict[str, str]()
+    parsed: dict[int, Any] = {} if remembered is None else remembered
+    seen = set()
 
-    def batches(table: Table) -> Iterator[Rows]:
+    def blocks(table: Table, parse: Callable[[Rows], T]) -> Iterator[tuple[T, Block]]:
         # An export that finds nothing leaves an empty file.
         if table in paths and (table is tables.RUNS or paths[table].stat().st_size):
-            yield from read_file(paths[table], table, zone, warnings)
+            for block in read_file(paths[table], table, zone, warnings):
+                seen.add(block.digest)
+                if block.digest not in parsed:
+                    parsed[block.digest] = parse(block.rows())
+                yield parsed[block.digest], block
 
-    def is_total(table: Table, name: str, is_idle: bool) -> bool:
+    def items(table: Table, parse: Callable[[Rows], list[T]]) -> list[T]:
+        return [item for some, _ in blocks(table, parse) for item in some]
+
+    def is_total(table: Table, name: str) -> bool:
         """A spreadsheet's last row, unless a task of that name really exists."""
-        if not (is_idle and _TOTAL.fullmatch(name)) or name in runs.node:
+        if not _TOTAL.fullmatch(name) or name in runs.node:
             return False
         warnings.append(f'{paths[table]}: skipped the row "{name}", which looks like a total and has no runs')
         return True
 
-    runs = Runs.joined([read_runs(Rows({}, 0, zone, str)), *map(read_runs, batches(tables.RUNS))])
-    edges = [edge for rows in batches(tables.EDGES) for edge in tables.read_edges(rows)]
+    runs = Runs.joined([some for some, _ in blocks(tables.RUNS, read_runs)])
     edges = [
-        dated for dated in edges if not is_total(tables.EDGES, dated.edge.upstream, dated.edge.downstream.isdigit())
+        dated
+        for dated in items(tables.EDGES, tables.read_edges)
+        if not (dated.edge.downstream.isdigit() and is_total(tables.EDGES, dated.edge.upstream))
     ]
-    samples = [sample for rows in batches(tables.RESOURCES) for sample in tables.read_samples(rows)]
-    handling = [item for rows in batches(tables.HANDLING) for item in tables.read_handling(rows)]
-    samples.sort(key=lambda sample: sample.at)
-    handling.sort(key=lambda item: item[0])
-    linked = {name for edge, *_ in edges for name in (edge.upstream, edge.downstream)}
+    samples = sorted(items(tables.RESOURCES, tables.read_samples), key=lambda sample: sample.at)
+    handling = sorted(items(tables.HANDLING, tables.read_handling), key=lambda item: item[0])
+    linked = {dated.edge.upstream for dated in edges} | {dated.edge.downstream for dated in edges}
     if tables.NODES in paths and paths[tables.NODES].stat().st_size:
-        nodes = _distinct_nodes(batches(tables.NODES), sources)
+        nodes = _distinct_nodes(blocks(tables.NODES, _sourced_nodes), sources)
         nodes = {
             name: node
             for name, node in nodes.items()
-            if not is_total(tables.NODES, name, not node.schedule and name not in linked)
+            if node.schedule or name in linked or not is_total(tables.NODES, name)
         }
         runs = _only_of(runs, nodes, lambda text: warnings.append(f"{paths[tables.RUNS]}: {text}"))
     else:
         nodes = {name: Node(name) for name in sorted(linked.union(runs.node.tolist()))}
+    for digest in parsed.keys() - seen:
+        del parsed[digest]
     other_times = [sample.at for sample in samples] + [at for at, _ in handling]
     run_times = np.fmax(runs.known, np.stack([runs.scheduled, runs.queued, runs.started, runs.ended]))
     times = np.concatenate([*run_times, other_times])
@@ -90,16 +104,18 @@ def read_recording(folder: Path, zone: ZoneInfo) -> Recording:
     )
 
 
-def _distinct_nodes(batches: Iterable[Rows], sources: dict[str, str]) -> dict[str, Node]:
+def _sourced_nodes(rows: Rows) -> list[tuple[Node, str]]:
+    return list(zip(tables.read_nodes(rows), rows.read("source_name", cells.label), strict=True))
+
+
+def _distinct_nodes(blocks: Iterable[tuple[list[tuple[Node, str]], Block]], sources: dict[str, str]) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
-    for rows in batches:
-        for index, (node, source) in enumerate(
-            zip(tables.read_nodes(rows), rows.read("source_name", cells.label), strict=True)
-        ):
+    for listed, block in blocks:
+        for index, (node, source) in enumerate(listed):
             if source:
                 sources[node.name] = source
             if nodes.setdefault(node.name, node) != node:
-                raise rows.error(f'the node "{node.name}" is also on an earlier line, with other values', index)
+                raise block.rows().error(f'the node "{node.name}" is also on an earlier line, with other values', index)
     return nodes
 
 

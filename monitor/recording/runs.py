@@ -23,6 +23,7 @@ Mask = NDArray[np.bool_]
 
 _STATUSES = np.array([None, *Status], object)
 _TYPES = np.array([None, *InstanceType], object)
+_MIXER = 0x2545F4914F6CDD1D  # odd, so that multiplying by it loses nothing
 _new_key: Any = partial(tuple.__new__, InstanceKey)  # three times as fast as InstanceKey(...)
 
 
@@ -97,8 +98,21 @@ class Runs:
         return list(map(Report, self.keys(), told, repeat(None), repeat(""), self.upstream.tolist()))
 
 
+def prints_of(keys: Sequence[InstanceKey]) -> NDArray[np.int64]:
+    """As `Runs.instance_prints`."""
+    kinds = (object, float, object, np.int8, np.int32)
+    return _prints(*(np.array([key[place] for key in keys], kind) for place, kind in enumerate(kinds)))
+
+
 def _prints(*columns: NDArray[Any]) -> NDArray[np.int64]:
-    return np.fromiter(map(hash, zip(*(column.tolist() for column in columns), strict=True)), np.int64)
+    prints = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        is_text = column.dtype == object
+        prints ^= np.fromiter(map(hash, column.tolist()), np.int64) if is_text else column.astype(float).view(np.int64)
+        for _ in range(2):  # so that each bit bears on all the others
+            prints ^= prints >> 32 & 0xFFFFFFFF
+            prints *= _MIXER
+    return prints
 
 
 def _until(times: Times, now: float) -> list[float | None]:

@@ -16,7 +16,7 @@ class Tape:
         """What was known at `played` counts as told."""
         self._recording, self._source, self._played = recording, source_name, played
         self._names = sorted(set(recording.sources.values()))
-        self._rewirings = sorted({moment for _, *span in recording.edges for moment in span})
+        self._rewirings = sorted({edge.since for edge in recording.edges} | {edge.until for edge in recording.edges})
         self._sample_times = [sample.at for sample in recording.samples]
         # Every moment still to come at which a row has something new to say, and that row.
         self._moments = np.empty(0)

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Hashable, Iterable
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,10 @@ from monitor.recording import Recording, Tape, read_recording
 from monitor.recording.files import last_line
 from monitor.recording.folder import files_in
 from monitor.recording.rows import Table
-from monitor.recording.runs import Mask, Runs
+from monitor.recording.runs import Mask, Runs, prints_of
 from monitor.recording.tables import edges_at
 from monitor.sources.base import Context, Past, Source, SourceError, SourceSettings
-from rules.model import DAY, DONE, WATCH_WINDOW, Changes, InstanceKey
+from rules.model import DAY, DONE, WATCH_WINDOW, Changes, InstanceKey, Report
 from rules.settings import ConfigPath
 
 log = logging.getLogger(__name__)
@@ -66,6 +66,7 @@ class RecordingSource(Source):
         self._name, self._folder, self._context = settings.name, settings.path, context
         self._stamps: dict[Table, tuple[int, ...]] = {}
         self._on_disk: _Version | str = ""  # what the files with those stamps hold, or what is wrong with them
+        self._parsed: dict[int, Any] = {}
         self._last_seen: dict[Table, float] = {}
         self._taken: _Version | None = None
         self._playing: _Playing | None = None
@@ -119,7 +120,7 @@ class RecordingSource(Source):
     def _read(self) -> _Version | str:
         self._await_line_ends()
         try:
-            recording = read_recording(self._folder, self._context.zone)
+            recording = read_recording(self._folder, self._context.zone, self._parsed)
         except UserError as error:
             return str(error)
         self._await_line_ends()  # a writer may have begun meanwhile
@@ -146,11 +147,12 @@ class RecordingSource(Source):
         wanted = (np.fmax(runs.scheduled, np.fmax(runs.started, runs.ended)) >= horizon) | (runs.outcome == 0)
         if cursor is None:
             wanted[-FIRST_ROWS:] = True
-        held = np.fromiter(map(hash, unfinished), np.int64)
-        wanted = np.isin(version.instances, np.concatenate([version.instances[wanted], held]))
-        changes = self._told(version.recording, wanted, now)
+        held = prints_of(unfinished)
+        wanted = _among(version.instances, np.concatenate([version.instances[wanted], held]))
+        changes = Changes(source=self._name, read_at=now, reports=_reports(version.recording, wanted, now))
+        _add_graph(changes, version.recording, now)
         changes.samples = [sample for sample in version.recording.samples if sample.at <= now]
-        absent = np.isin(held, version.instances, invert=True).tolist()
+        absent = (~_among(held, version.instances)).tolist()
         gone = [key for key, is_absent in zip(unfinished, absent, strict=True) if is_absent]
         playing = _Playing(version, Tape(version.recording, self._name, now), dict.fromkeys(gone, now))
         return playing, changes
@@ -165,45 +167,48 @@ class RecordingSource(Source):
             missing.update((item, moment) for item, moment in since.items() if now < moment + SETTLE)
             return [item for item in since if item in missing]
 
-        lacked = np.flatnonzero(np.isin(before.instances, on_disk.instances, invert=True))
+        lacked = np.flatnonzero(~_among(before.instances, on_disk.instances))
         lacked_keys = old.runs[lacked].keys()
         held = [key for key in playing.missing if isinstance(key, InstanceKey)]
-        back = np.isin(np.fromiter(map(hash, held), np.int64), on_disk.instances).tolist()
+        back = _among(prints_of(held), on_disk.instances).tolist()
         absent = dict.fromkeys(lacked_keys + [key for key, is_back in zip(held, back, strict=True) if not is_back])
         lingering(absent)
         kept = lacked[np.fromiter(map(missing.__contains__, lacked_keys), bool)]
-        old_nodes = {node.name: node for node in old.nodes}
-        names = lingering(sorted(old_nodes.keys() - {node.name for node in new.nodes}))
-        recording = replace(
-            new,
-            runs=Runs.joined([old.runs[kept], new.runs]),
-            nodes=new.nodes + [old_nodes[name] for name in names],
-            edges=new.edges + lingering(set(old.edges) - set(new.edges)),
-        )
+        recording = replace(new, runs=Runs.joined([old.runs[kept], new.runs]))
+        if is_rewired := (old.nodes, old.edges) != (new.nodes, new.edges):
+            old_nodes = {node.name: node for node in old.nodes}
+            names = lingering(sorted(old_nodes.keys() - {node.name for node in new.nodes}))
+            nodes, edges = [old_nodes[name] for name in names], lingering(set(old.edges) - set(new.edges))
+            recording = replace(recording, nodes=new.nodes + nodes, edges=new.edges + edges)
         instances = np.concatenate([before.instances[kept], on_disk.instances])
         version = _Version(recording, instances, np.concatenate([before.rows[kept], on_disk.rows]))
 
         tape = Tape(recording, self._name, self._played)
-        meanwhile = tape.advance(now)
-        changes = self._told(recording, np.isin(version.rows, before.rows, invert=True), max(now, self._played))
-        changes.read_at = now
-        changes.reports += meanwhile.reports
+        changes, known_until = tape.advance(now), max(now, self._played)
+        changes.reports[:0] = _reports(recording, ~_among(version.rows, before.rows), known_until)
+        if is_rewired:
+            _add_graph(changes, recording, known_until)
         told = {sample for sample in old.samples if sample.at <= self._played}
         changes.samples = [sample for sample in recording.samples if sample.at <= now and sample not in told]
         spared = _rolled_off(old.runs[lacked], new.runs)
         changes.removed = [key for key in absent if key not in missing and key not in spared]
         return _Playing(version, tape, missing), changes
 
-    def _told(self, recording: Recording, rows: Mask, now: float) -> Changes:
-        runs = recording.runs[rows]
-        return Changes(
-            source=self._name,
-            read_at=now,
-            nodes=recording.nodes,
-            edges=edges_at(recording.edges, now),
-            whole_graph=True,
-            reports=runs[runs.known_at(recording.zone) <= now].reports(now),
-        )
+
+def _among(prints: NDArray[np.int64], others: NDArray[np.int64]) -> Mask:
+    """`np.isin`, which is many times slower on a million numbers that are nearly all distinct."""
+    order, others, found = np.argsort(prints), np.sort(others), np.empty(len(prints), bool)
+    found[order] = others.searchsorted(prints[order]) < others.searchsorted(prints[order], "right")
+    return found
+
+
+def _reports(recording: Recording, rows: Mask, now: float) -> list[Report]:
+    runs = recording.runs[rows]
+    return runs[runs.known_at(recording.zone) <= now].reports(now)
+
+
+def _add_graph(changes: Changes, recording: Recording, now: float) -> None:
+    changes.nodes, changes.edges, changes.whole_graph = recording.nodes, edges_at(recording.edges, now), True
 
 
 def _rolled_off(lacked: Runs, remaining: Runs) -> set[InstanceKey]:

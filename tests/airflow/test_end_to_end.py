@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -24,6 +25,7 @@ kind = "airflow"
 url = "{url}"
 username = "admin"
 password = "{password}"
+expected.consumer = "{due:%M %H} * * *"
 
 [defaults]
 max_alerts = 1
@@ -81,7 +83,8 @@ class Night:
 
     def configure(self, more=""):
         airflow = self.airflow
-        self.site.write(CONFIG.format(zone=airflow.zone, url=airflow.url, password=PASSWORD) + more, "1s")
+        due = datetime.fromtimestamp(airflow.due, ZoneInfo(airflow.zone))
+        self.site.write(CONFIG.format(zone=airflow.zone, url=airflow.url, password=PASSWORD, due=due) + more, "1s")
 
     async def records(self, node):
         """Its instances whose time has come, plans too."""
@@ -227,7 +230,8 @@ async def runs_are_due_when_they_were_planned(night, nodes):
 async def what_waits_says_for_what(night):
     await night.reach({"limited.second": "throttled", "waiter.wait": "not_started", "producer.orders": "running"})
     assert (await night.latest("limited.second")).note == "its DAG is at max_active_tasks (1)"
-    assert [blocker.node for blocker in (await night.diagnose("waiter.after")).blockers] == ["producer.orders"]
+    for node in ("waiter.after", "consumer.report"):
+        assert [blocker.node for blocker in (await night.diagnose(node)).blockers] == ["producer.orders"]
 
     async def is_held():
         return any('pool "narrow"' in record.note for record, _ in await night.records("starved.held"))

@@ -17,7 +17,12 @@ ONE = datetime(2027, 3, 1, 1, tzinfo=ZONE).timestamp()
 HEADER = "node,scheduled_at,started_at,ended_at,status"
 ROW = "订单,2027-03-01T01:00:00+08:00,2027-03-01T01:00:00+08:00,2027-03-01T01:10:00+08:00,succeeded"
 CLEAN = [Report(InstanceKey("订单", ONE), Attempt("", None, ONE, ONE + 600, Status.SUCCEEDED))]
-seeded = settings(max_examples=300)
+seeded = settings(max_examples=200)
+
+
+@pytest.fixture(autouse=True, params=[1, 1000], ids=["cut at every line", "whole"])
+def blocks(request, monkeypatch):
+    monkeypatch.setattr("monitor.recording.files.BLOCK", request.param)
 
 
 def read(folder, runs=HEADER, **others):
@@ -158,6 +163,11 @@ def test_the_other_tables_are_read_as_a_european_spreadsheet_saves_them(tmp_path
     assert recording.nodes == [first, Node("b")]
     assert [dated.edge for dated in recording.edges] == [Edge("订单", "b", -1)]
     assert recording.samples == [Sample(ONE, "etl", 7.5, 10)]
+
+
+def test_a_quote_in_the_middle_of_a_cell_opens_nothing(tmp_path):
+    rows = f'{HEADER},message\n{ROW},a 5" disk\nb,2027-03-02,,,failed,"say ""no"" \nagain" \n'
+    assert [each.attempt.message for each in reports(read(tmp_path, rows))] == ['a 5" disk', 'say "no" \nagain']
 
 
 def test_a_title_that_begins_with_a_heading_is_not_taken_for_the_header(tmp_path):

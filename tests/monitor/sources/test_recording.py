@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from monitor.recording import files, folder
+from monitor.recording.runs import read_runs
 from monitor.sources import recording
 from monitor.sources.base import SourceError
 from monitor.sources.recording import SETTLE, RecordingSettings
@@ -39,6 +41,23 @@ async def test_an_unchanged_folder_is_not_read_again_and_still_follows_the_clock
     assert watcher.statuses("load")[-1] == "running"
     await later(watcher, 10)
     assert watcher.statuses("load")[-1] == "failed"
+
+
+async def test_only_the_rows_around_a_change_are_parsed_again_and_the_graph_is_not_repeated(
+    world, watcher, monkeypatch
+):
+    header, *rows = world.runs.read_text().splitlines(keepends=True)
+    rows = [f"load,{iso(ONE - 20 * DAY + second)},,,skipped\n" for second in range(500)] + rows
+    monkeypatch.setattr(files, "BLOCK", 10)
+    world.runs.write_text("".join([header, *rows]))
+    await watcher.poll()
+    parsed = []
+    monkeypatch.setattr(folder, "read_runs", lambda rows: parsed.append(rows.count) or read_runs(rows))
+    world.runs.write_text("".join([header, *rows[7:]]))
+    await world.fail()
+    changes = await watcher.poll()
+    assert (len(changes.reports), changes.whole_graph, watcher.statuses("extract")[-1]) == (1, False, "failed")
+    assert 0 < sum(parsed) < 100
 
 
 async def test_a_row_that_is_overwritten_by_the_next_try_is_a_further_attempt(world, watcher):
