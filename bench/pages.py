@@ -1,182 +1,116 @@
-"""Every page of the console, with 100,000 instances a day and 30 days of history, on a bad night.
+"""Every page and API call, from its first request on, while a bad night with 100,000 instances goes on.
 
-Half of the night's instances are done, 500 have failed, and one of those has 5,000 children. There are 200 baselines,
-and the store holds 1,000 alerts and 200 messages for each past day. Filling it takes minutes and about 2 GB of disk;
-with a folder as the argument it is kept there for the next run on the same day.
+Filling the store takes minutes and about 4 GB of disk. With a folder as the argument it is kept there, and serves the
+runs of the next hour.
 """
 
 import asyncio
-import json
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import islice
+from collections import defaultdict
+from itertools import count
 from pathlib import Path
 from statistics import median
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import aiohttp
-import psutil
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 
-from bench.live import COLUMNS, stored
-from bench.rig import Site, cpu_seconds, webhook
-from bench.warehouse import Table, build, rules_for
-from monitor.config import load_config
-from monitor.store import outbox, tables
-from monitor.store.database import open_store
-from notifiers.alerts import Alert
-from notifiers.message import Message, MessageAlert
-from rules.findings import AlertKey
-from rules.model import DAY, HOUR, InstanceKey, Sample
+from bench.bad_night import DAYS, HUB, SIZE, Running, bad_night
+from bench.rig import Site, spread
+from monitor.views.ids import instance_id
+from rules.model import DAY, InstanceKey
 
-SIZE, DAYS, FAILURES, CHILDREN, BASELINES, GROUPS, TIMES = 100_000, 30, 500, 5000, 200, 8, 11
-HUB = "ingest.hub"
-EXTRAS = """
-[[rules]]
-name = "pools full"
-trigger = "resource_usage"
-above = 95
-[[automations]]
-name = "shed"
-rule = "pools full"
-action = "terminate"
-spare_baselines = false
-[people]
-ana.channels = ["hook"]
-bo.channels = ["hook"]
-[shifts.data]
-rotation = ["ana", "bo"]
-start = 2026-01-05T09:00:00
-"""
+SECONDS, PAUSE, AIM = 180, 0.05, 200
 
 
-class Night:
-    def __init__(self, folder: Path) -> None:
-        note = folder / "start"
-        if not note.exists():
-            note.write_text(str((time.time() - 2 * HOUR) // 60 * 60))
-        self.start, self.tables = float(note.read_text()), build(SIZE - 1)
-        self.layer_seconds = 3.6 * HOUR / (1 + max(table.layer for table in self.tables))
-        self.tables.append(Table(HUB, 0, 0, 300, []))
+def requests(running: Running, turn: int) -> dict[str, tuple[str, dict | None]]:
+    """Each one's path, and its body if it is a post. Every turn asks for other days and nodes, so none is warm."""
+    night, page = running.night, running.page
 
-    def attempt(self, table: Table, days_ago: int) -> tuple[str, float, float, float]:
-        """The name, scheduled time, start and end."""
-        scheduled = self.start - days_ago * DAY
-        started = scheduled + table.layer * self.layer_seconds + table.seconds % 60
-        share = 0.5 + (table.seconds + 7 * days_ago) % 40 / 100
-        return table.name, scheduled, started, started + share * self.layer_seconds
+    def day(number: int) -> str:
+        return time.strftime("%Y-%m-%d", time.gmtime(night.start - (2 + (3 * turn + number) % (DAYS - 2)) * DAY))
 
-    def graph(self) -> list[dict]:
-        schedule = time.strftime("%M %H * * *", time.gmtime(self.start))
-        nodes = [
-            {
-                "node": it.name,
-                "workspace": f"team{it.team}",
-                "workflow": f"team{it.team}_{it.layer}",
-                "schedule": schedule,
-            }
-            | {"owner": ("ana", "bo")[it.team % 2], "resource_group": f"pool{it.team % GROUPS}"}
-            for it in self.tables
-        ]
-        edges = [(self.tables[parent].name, it.name) for it in self.tables for parent in it.parents]
-        edges += [(HUB, it.name) for it in self.tables[-CHILDREN - 1 : -1]]
-        return [{"nodes": nodes}, {"edges": [{"upstream": above, "downstream": below} for above, below in edges]}]
+    def instance(node: str, days_ago: int = 0) -> str:
+        return instance_id(InstanceKey(node, night.start - days_ago * DAY))
 
-    def tonight(self) -> list[dict]:
-        attempts, moment = [], self.start + 2 * HOUR - 60
-        for table in self.tables:
-            name, scheduled, started, ended = self.attempt(table, 0)
-            attempts.append({"node": name, "scheduled_at": scheduled})
-            if started < moment:
-                end = {"ended_at": ended, "status": "succeeded"} if ended < moment else {}
-                attempts[-1] |= {"started_at": started} | end
-        latest = [attempt for attempt in attempts if "started_at" in attempt][-FAILURES:]
-        for attempt in latest:
-            attempt |= {"ended_at": moment, "status": "failed", "message": "OperationalError: the disk is full"}
-        return attempts
+    baseline, alert = night.baselines[turn % len(night.baselines)], page["alerts"][turn % len(page["alerts"])]["id"]
 
-    def entries(self) -> list[str]:
-        ends = [table.name for table in self.tables[:-1][:: -SIZE // 10 // BASELINES][:BASELINES]]
-        due = [f"{250 + 10 * (number % 20)}m" for number in range(BASELINES)]
-        promises = [f'[[baselines]]\nname = "{name}"\nnodes = ["{name}"]\nwithin = "{due.pop()}"' for name in ends]
-        return [*rules_for(SIZE), *promises, EXTRAS]
+    def shared(number: int) -> dict[str, str]:
+        return {
+            "a baseline": f"/baselines/{baseline}",
+            "baselines": "/baselines",
+            "open alerts": "/alerts",
+            "all alerts, searched": f"/alerts?state=all&search=team{turn}",
+            "an alert": f"/alerts/{alert}",
+            "instances": "/instances",
+            "instances, page 1,000 by name": "/instances?sort=node&page=1000",
+            "instances, searched": f"/instances?search=team{turn}&status=unfinished",
+            "instances, by pattern": f"/instances?node=*.l{turn % 8}_*",
+            "instances, by owner and duration": "/instances?owner=ana&longer_than=5m&sort=-duration",
+            "instances, by period and priority": "/instances?period=day&priority=1",
+            "instances, alerted": "/instances?alerted=true",
+            "instances of an old day": f"/instances?day={day(number)}",
+            "the same, by owner and duration": f"/instances?day={day(number + 9)}&owner=ana&sort=-duration",
+            "the 5,000 children, listed": f"/instances?below={instance(HUB)}",
+            "an instance with 5,000 children": f"/instances/{instance(HUB)}",
+            "an instance far below failures": f"/instances/{instance(baseline)}",
+            "an instance 29 days old": f"/instances/{instance(baseline, 29)}",
+            "a log": f"/instances/{instance(HUB)}/log",
+            "operations": "/operations",
+            "rules": "/rules",
+            "on call": "/on-call",
+            "automations": "/automations",
+        }
 
-
-async def fill(site: Site, night: Night) -> None:
-    async with open_store(load_config(site.config)) as store:
-        await store.settle()
-        connection = await store.connect()
-        for days_ago in range(DAYS, 0, -1):
-            rows = [stored(*night.attempt(table, days_ago)) for table in night.tables]
-            await connection.copy_records_to_table("instances", records=rows, columns=COLUMNS, timeout=600)
-            at, alerts, messages = night.start - days_ago * DAY, [], []
-            for number, table in enumerate(islice(night.tables, days_ago, None, SIZE // 1000)):
-                key, opened = AlertKey("past", "error", table.name, str(at)), at + number
-                alerts.append(Alert(f"{days_ago}-{number}", key, opened, opened, opened, InstanceKey(table.name, at)))
-                alerts[-1].ended_at, alerts[-1].ending, alerts[-1].closed = opened + HOUR, "recovered", True
-                if number % 5 == 0:
-                    carried = [MessageAlert(alerts[-1].id, *key[:3], 1, opened)]
-                    messages.append(Message(alerts[-1].id, opened, "hook", "firing", (), carried, []))
-            await tables.put_alerts(connection, store.name, alerts)
-            await outbox.enqueue(connection, store.name, messages, {})
-            times = range(int(at + 2 * HOUR - 60), int(at + DAY + 2 * HOUR - 60), 60)
-            usage = [Sample(t, f"pool{pool}", t // 600 * (pool + 3) % 90, 100) for t in times for pool in range(GROUPS)]
-            await tables.put_samples(connection, store.name, usage)
-        await connection.execute("UPDATE outbox SET result = 'delivered', finished_at = at")
-        await connection.execute("VACUUM ANALYZE", timeout=600)
-        await connection.close()
-
-
-async def addresses(session: aiohttp.ClientSession, site: Site, night: Night, ack_path: str) -> dict[str, str]:
-    async def first(path: str, listed: str) -> dict:
-        async with session.get(f"{site.url}/api/{path}") as response:
-            return (await response.json())[listed][0]
-
-    def day(ago: int) -> str:
-        return time.strftime("%Y-%m-%d", time.gmtime(night.start - ago * DAY))
-
-    baseline, alert = (await first("overview", "baselines"))["baseline"], await first("alerts", "alerts")
-    hub = await first(f"instances?node={HUB}", "instances")
-    deep = await first(f"instances?node={quote(baseline)}&status=unfinished", "instances")
-    old = await first(f"instances?day={day(29)}", "instances")
-    return {
-        "today": "/",
-        "a baseline": f"/baselines/{quote(baseline)}",
-        "open alerts": "/alerts",
-        "all alerts, searched": "/alerts?state=all&search=team1",
-        "an alert": f"/alerts/{alert['id']}",
-        "an acknowledgement link": ack_path,
-        "instances": "/instances",
-        "instances, page 1,000 by name": "/instances?sort=node&page=1000",
-        "instances, searched": "/instances?search=team12&status=unfinished",
-        "instances, by owner and duration": "/instances?owner=ana&longer_than=5m&sort=-duration",
-        "instances, by period and priority": "/instances?period=day&priority=1",
-        "instances, alerted": "/instances?alerted=true",
-        "instances of a day 20 days ago": f"/instances?day={day(20)}",
-        "the 5,000 children, listed": f"/instances?below={hub['id']}",
-        "an instance with 5,000 children": f"/instances/{hub['id']}",
-        "an instance far below the failures": f"/instances/{deep['id']}",
-        "an instance 29 days old": f"/instances/{old['id']}",
-        "rules": "/rules",
-        "on call": "/on-call",
-        "automations": "/automations",
-        "metrics": "/metrics",
+    pages = {"today": "/", "an acknowledgement link": urlsplit(page["ack_url"]).path} | shared(0)
+    pages |= {"a preview": f"/preview?action=rerun&id={instance(HUB)}", "sign in": "/login"}
+    pages |= {"the calendar feed": "/on-call.ics", "metrics": "/metrics"}
+    calls = shared(1) | {
+        name: f"/{name}" for name in ("overview", "outlooks", "health", "silences", "scan", "resource-groups")
     }
+    calls |= {"diagnosis": f"/diagnosis?node={baseline}", "suggest": f"/suggest?nodes={baseline}"}
+    calls |= {"openapi.json": "/openapi.json", "what-if": f"/what-if?node={baseline}&delay=2400"}
+    posts = {
+        "previews": {"action": "rerun", "select": {"status": ["failed"]}},
+        "acknowledgements": {"alerts": [alert]},
+        "silences": {"alerts": [alert], "duration": "1m"},
+    }
+    return (
+        {name: (path, None) for name, path in pages.items()}
+        | {f"API: {name}": (f"/api{path}", None) for name, path in calls.items()}
+        | {f"API: a post to {name}": (f"/api/{name}", body) for name, body in posts.items()}
+    )
 
 
-async def measure(session: aiohttp.ClientSession, url: str, process: psutil.Process) -> str:
-    times, cpu = [], cpu_seconds(process)
-    for _ in range(TIMES):
-        started = time.perf_counter()
-        async with session.get(url) as response:
-            size = len(await response.read())
-        times.append(1000 * (time.perf_counter() - started))
-        if response.status != 200:
-            raise SystemExit(f"{url} answered {response.status}")
-    used = 1000 * (cpu_seconds(process) - cpu) / TIMES
-    return f"{times[0]:7.0f}{median(times):8.0f}{max(times):7.0f}{used:7.0f}{size / 1000:7.0f}"
+async def measure(running: Running) -> dict[str, list[float]]:
+    times, until = defaultdict[str, list[float]](list), time.monotonic() + SECONDS
+    async with aiohttp.ClientSession(running.site.url) as session:
+        for turn in count():
+            for name, (path, body) in requests(running, turn).items():
+                await asyncio.sleep(PAUSE)
+                started = time.perf_counter()
+                async with session.request("POST" if body else "GET", path, json=body) as response:
+                    answer = await response.read()
+                times[name].append(1000 * (time.perf_counter() - started))
+                if response.status != 200:
+                    raise SystemExit(f"{path} answered {response.status}: {answer[-1000:]!r}")
+            if time.monotonic() > until:
+                break
+    return times
+
+
+def report(times: dict[str, list[float]], log: str) -> None:
+    print(f"{'in ms':42}  first  median  worst")
+    for name, took in times.items():
+        print(f"{name:42}{took[0]:7.0f}{median(took):8.0f}{max(took):7.0f}{'  over' * (max(took) >= AIM)}")
+    for group, is_api in (("pages", False), ("API calls", True)):
+        took = [each for name, listed in times.items() if name.startswith("API") == is_api for each in listed]
+        print(f"{len(took):,} {group}: {spread(took)}; {sum(each >= AIM for each in took)} took {AIM} ms or more")
+    ticks = list(map(float, re.findall(r"tick: .* (\d+) ms", log)))
+    print(f"{len(ticks):,} ticks meanwhile: {spread(ticks)}", flush=True)
 
 
 async def export(site: Site, form: str) -> float:
@@ -188,36 +122,12 @@ async def export(site: Site, form: str) -> float:
 
 
 async def main(folder: Path) -> None:
-    night, link = Night(folder), folder / "link"
-
-    def take(body: bytes) -> None:
-        message = json.loads(body)
-        if "ack_url" in message and len(message["alerts"]) >= FAILURES // 2:
-            link.write_text(urlsplit(message["ack_url"]).path)
-
-    async with webhook(take) as hook, aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(900)) as session:
-        site = Site(folder, hook, night.entries())
-        if not (folder / "data").exists():
-            async with site.running():
-                for part in night.graph():
-                    await site.push(session, part)
-            await fill(site, night)
-        async with site.running() as process:
-            full = [{"at": time.time(), "resource_group": "pool0", "used": 100, "capacity": 100}]
-            attempts = night.tonight()
-            # A push that is not committed in 30 seconds is refused, and the first forecast may take that long.
-            patiently = AsyncRetrying(
-                retry=retry_if_exception_type(SystemExit), stop=stop_after_attempt(4), reraise=True
-            )
-            for first in range(0, SIZE, 10_000):
-                await patiently(site.push, session, {"attempts": attempts[first : first + 10_000]})
-            await site.push(session, {"samples": full})
-            await asyncio.sleep(20)  # for the store to catch up, and the message to go
-            print(f"{site.url + ', in ms':36}  first  median  worst    CPU     kB", flush=True)
-            for name, path in (await addresses(session, site, night, link.read_text())).items():
-                print(f"{name:36}{await measure(session, site.url + path, process)}", flush=True)
-            for form in ("--csv", "--json"):
-                print(f"dawnwatch instances {form}, of a day: {await export(site, form):.1f} s", flush=True)
+    async with bad_night(folder) as running:
+        logged = len(running.site.log.read_text())
+        times = await measure(running)
+        report(times, running.site.log.read_text()[logged:])
+        for form in ("--csv", "--json"):
+            print(f"dawnwatch instances {form}, of a day: {await export(running.site, form):.1f} s", flush=True)
 
 
 if __name__ == "__main__":

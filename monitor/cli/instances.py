@@ -160,6 +160,8 @@ def _list(client: Client, query: dict[str, Any], *, as_json: bool, as_csv: bool)
         sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(lines))
         return
     listed = msgspec.json.decode(answer)
+    for name in listed["unknown_nodes"]:
+        warn(f'there is no node "{name}"')
     rows = [
         (
             node_and_part(it),

@@ -31,23 +31,20 @@ _URGENCY = (
     + " ".join(f"WHEN '{kind}' THEN {rank}" for rank, kind in enumerate(_URGENT_KINDS))
     + " END, "
 )
-# name: its expression, and its type
-_DAY_COLUMNS = {
-    "scheduled": ("scheduled_at", "f8"),
-    "started": ("coalesce(started_at, 'NaN')", "f8"),
-    "ended": ("coalesce(ended_at, 'NaN')", "f8"),
-    "part": ("part", "i4"),
-    "tries": ("tries", "i4"),
-    "type": ("type", "i2"),
-    "status": ("status", "i2"),
-}
-# One value a column: decoding 100,000 separate rows would take longer than all the rest of a page.
-_DAY = (
-    "SELECT array_agg(node), array_agg(run), "
-    + ", ".join(f"array_send(array_agg({expression}))" for expression, _ in _DAY_COLUMNS.values())
-    + " FROM instances WHERE config = $1 AND scheduled_at >= $2 AND scheduled_at < $3"
+# A day comes as a few strings of bytes, since 100,000 rows would take longer to decode than all the rest of a page.
+# Each string costs PostgreSQL 10 ms, so each holds as much as one call can send: a point is two numbers.
+_DAY = r"""
+SELECT string_agg(textsend(node), '\x00'), string_agg(textsend(run), '\x00'),
+    string_agg(point_send(point(scheduled_at, part)), ''),
+    string_agg(point_send(point(coalesce(started_at, 'NaN'), coalesce(ended_at, 'NaN'))), ''),
+    string_agg(int8send(tries::int8 << 32 | type::int4 << 16 | status), '')
+FROM instances WHERE config = $1 AND scheduled_at >= $2 AND scheduled_at < $3
+"""
+_DAY_LAYOUTS = (
+    {"scheduled": ">f8", "part": ">f8"},
+    {"started": ">f8", "ended": ">f8"},
+    {"tries": ">i4", "type": ">i2", "status": ">i2"},
 )
-_ARRAY_HEADER = 20  # bytes; each element then follows its length
 
 
 class StoredDay(NamedTuple):
@@ -68,14 +65,15 @@ class AlertFilter(NamedTuple):
 
 
 async def instances_between(store: Store, start: float, end: float) -> StoredDay:
-    ((nodes, runs, *arrays),) = await store.pool.fetch(_DAY, store.name, start, end)
+    ((nodes, runs, *strings),) = await store.pool.fetch(_DAY, store.name, start, end)
     columns = {
-        name: np.frombuffer((sent or b"")[_ARRAY_HEADER:], [("length", ">i4"), ("value", f">{kind}")])["value"].astype(
-            kind
-        )
-        for (name, (_, kind)), sent in zip(_DAY_COLUMNS.items(), arrays, strict=True)
+        name: np.frombuffer(sent or b"", list(layout.items()))[name].astype(kind[1:])
+        for layout, sent in zip(_DAY_LAYOUTS, strings, strict=True)
+        for name, kind in layout.items()
     }
-    return StoredDay(nodes or [], runs or [], columns)
+    columns["part"] = columns["part"].astype(int)
+    node_names, run_names = ([] if sent is None else sent.decode().split("\0") for sent in (nodes, runs))
+    return StoredDay(node_names, run_names, columns)
 
 
 async def latest_instances(store: Store, node: str, until: float, limit: int) -> list[Instance]:
@@ -155,7 +153,7 @@ async def automation_results(store: Store, run_ids: list[str]) -> dict[tuple[str
 async def group_series(
     store: Store, what: Literal["usage", "waiting"], group: str, since: float, until: float
 ) -> list[tuple[float, float]]:
-    """The value at `since`, and then for each 200th of the span, its peak and the value that it left."""
+    """The value at `since`, and then for each 120th of the span, its peak and the value that it left."""
     table, value = {
         "usage": ("samples", "coalesce(100 * used / nullif(capacity, 0), 100 * sign(used))"),
         "waiting": ("waiting_counts", "waiting"),
@@ -165,7 +163,7 @@ async def group_series(
         f"SELECT min(at), max({value}), max(at), (array_agg({value} ORDER BY at DESC))[1] {of_group}"
         f" AND at >= coalesce((SELECT max(at) {of_group} AND at <= $3), $3) AND at <= $4"
         " GROUP BY floor(at / $5) ORDER BY 1",
-        *(store.name, key_text(group), since, until, max(1, until - since) / 200),
+        *(store.name, key_text(group), since, until, max(1, until - since) / 120),
     )
     points = ((max(at, since), float(level)) for row in rows for at, level in ((row[0], row[1]), (row[2], row[3])))
     return list(dict.fromkeys(points))

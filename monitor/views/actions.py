@@ -86,7 +86,7 @@ async def preview(context: Context, request: PreviewRequest) -> Preview:
             raise UserError(
                 f"{len(selection.rows):,} instances match, and one operation takes {MOST_TARGETS:,}: narrow it"
             )
-        return [selection.table.key(row) for row in selection.ordered("node", 0, MOST_TARGETS)]
+        return selection.table.keys(selection.ordered("node", 0, MOST_TARGETS))
 
     if request.select == InstanceFilter(id=request.select.id) and len(request.select.id) <= MOST_TARGETS:
         keys = list(dict.fromkeys(map(key_of, request.select.id)))

@@ -1,6 +1,5 @@
 """Alerts: what is wrong, why, and who was told."""
 
-import asyncio
 from collections.abc import Sequence
 from datetime import datetime
 from math import inf
@@ -112,10 +111,8 @@ async def alerts(context: Context, query: AlertQuery) -> AlertList:
     since = context.now - seconds_in(query.since, "since") if query.since else -inf
     wanted = AlertFilter(query.state, query.rule, query.kind, text=query.search, since=since)
     await context.daemon.settle()
-    total, found = await asyncio.gather(
-        queries.count_alerts(context.daemon.store, wanted),
-        queries.alerts(context.daemon.store, wanted, query.limit, (query.page - 1) * query.limit),
-    )
+    total = await queries.count_alerts(context.daemon.store, wanted)
+    found = await queries.alerts(context.daemon.store, wanted, query.limit, (query.page - 1) * query.limit)
     # A misspelt rule must not read as a quiet night. One that has left the config still has its past alerts.
     for name in set(query.rule).difference(names := rule_names(context.config)):
         if not await queries.count_alerts(context.daemon.store, AlertFilter(rules=[name])):
@@ -137,8 +134,10 @@ async def alert(context: Context, query: OneAlert) -> AlertDetail:
     if view.ended_at and view.state != "notice":
         timeline.append(Moment(view.ended_at, "ended", view.state.capitalize()))
     for told in await outbox_reports.told(store.pool, store.name, record.id, record.opened_at):
-        label = f"Send {told.send}" if told.state == "firing" else f"{told.state.capitalize()} message"
-        text = f"{label} to {context.voice.names(told.people, 6) or 'the channel'} by {told.channel}"
+        label = f"{told.state.capitalize()} message"
+        if told.state == "firing":
+            label = "Page" if told.send <= 1 else f"Reminder {told.send - 1}"
+        text = f"{label} to {context.voice.names(told.people, 6) or 'the channel'}, by {told.channel}"
         text += f", since {told.undelivered_to} did not take it" if told.undelivered_to else ""
         timeline.append(Moment(context.when(told.at), "sent", text, told.channel, told.people, told.result, told.error))
     timeline.sort(key=lambda moment: (moment.what != "opened", moment.at))

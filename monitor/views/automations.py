@@ -1,6 +1,5 @@
 """What automations did, and how busy the resource groups were."""
 
-import asyncio
 from collections import Counter
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
@@ -91,7 +90,7 @@ async def automations(context: Context, query: RunQuery) -> Automations:
     results = await queries.automation_results(store, [run.id for run in runs])
     return Automations(
         [AutomationView(each.name, each.rule, each.mode, each.max_instances) for each in context.config.automations],
-        await asyncio.gather(*(_run(context, run, results, query.targets) for run in runs)),
+        [await _run(context, run, results, query.targets) for run in runs],
     )
 
 
@@ -109,7 +108,7 @@ async def resource_groups(context: Context, query: GroupQuery) -> list[Group]:
         load = await _load(context, name, context.now - _RECENT, context.now)
         return Group(name, used, capacity, waiting.get(name, 0), load)
 
-    return sorted(await asyncio.gather(*map(group, names[: query.limit])), key=lambda each: each.name)
+    return [await group(name) for name in sorted(names[: query.limit])]
 
 
 def waiting_counts(engine: "Engine", shared: Shared) -> dict[str, int]:

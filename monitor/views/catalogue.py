@@ -34,12 +34,20 @@ class Catalogue:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._nodes, self._exists = list(graph.nodes), bytes(graph.exists)
+        self._nodes, self._sources, self._exists = list(graph.nodes), list(graph.source), bytes(graph.exists)
         self._attributes: dict[str, Attribute] = {}
+        self.is_prepared = False
 
     def describes(self, graph: Graph) -> bool:
         # Unchanged nodes are the same objects, so this compares only pointers.
         return graph is self._graph and graph.nodes == self._nodes and graph.exists == self._exists
+
+    def prepare(self) -> None:
+        """Make all the arrays now. While nobody else has the catalogue, any thread may."""
+        for name in (*_ATTRIBUTES.values(), "resource_group", "priority", "schedule"):
+            self.attribute(name)
+        _ = self.name_ranks, self._folded_names, self._index.lookup("nodes", "\0*")
+        self.is_prepared = True
 
     def mask(self, nodes: Iterable[int]) -> Mask:
         chosen = np.zeros(len(self._nodes), bool)
@@ -65,7 +73,7 @@ class Catalogue:
 
     def attribute(self, name: str) -> Attribute:
         if name not in self._attributes:
-            given = self._graph.source if name == "source" else map(attrgetter(name), self._nodes)
+            given = self._sources if name == "source" else map(attrgetter(name), self._nodes)
             places: dict[Any, int] = {}
             codes = [places.setdefault(value, len(places)) for value in given]
             examples = dict(compress(zip(codes, range(len(codes)), strict=True), self._exists))

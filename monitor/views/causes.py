@@ -10,14 +10,14 @@ from monitor.views.context import Context
 from monitor.views.ids import instance_id
 from notifiers.message import Cause
 from notifiers.wording import cause_line
-from notifiers.wording.text import excerpt
+from notifiers.wording.text import excerpt, one_line
 from rules.blockers import Trace
 from rules.diagnosis import URGENCY, Standing, standing
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
 
-TRACING_TIME = 0.04
+TRACING_TIME = 0.03
 """Seconds for a whole list. The entries that it does not reach are listed without their causes."""
 _SHARED_FIELDS = [name for name in Cause.__struct_fields__ if name in Standing.__struct_fields__]
 
@@ -26,6 +26,7 @@ class CauseView(Struct):
     instance: str
     node: str
     scheduled_at: datetime
+    instance_type: str
     status: str
     reason: str
     summary: str
@@ -40,13 +41,21 @@ def cause_view(context: Context, it: Standing) -> CauseView:
         instance_id(it.key),
         it.key.node,
         context.when(it.key.scheduled_at),
+        str(it.key.type),
         str(it.status),
         it.reason,
         cause_line(cause, context.voice),
-        excerpt(it.message),
+        _gist(it.message),
         it.owner,
         it.log_url,
     )
+
+
+def _gist(message: str) -> str:
+    """A message's own excerpt, with its line breaks if that is all of it."""
+    gist = excerpt(message)
+    lines = [one_line(line, len(gist)) for line in message.strip().split("\n", 9)]
+    return "\n".join(lines) if " ".join(lines) == gist else gist
 
 
 def causes_of(engine: "Engine", context: Context, rows: Iterable[int], most: int) -> tuple[list[CauseView], int]:

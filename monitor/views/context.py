@@ -30,7 +30,7 @@ class Query(Struct, kw_only=True, forbid_unknown_fields=True):
 
 @dataclass
 class Shared:
-    """What outlives a request. The catalogue is touched only in the engine's thread."""
+    """What outlives a request. The catalogue is used only in the engine's thread."""
 
     catalogue: "Catalogue | None" = None
     days: "dict[tuple[float, float], tuple[float, StoredDay]]" = field(default_factory=dict)  # with when it was read

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import datetime
+from math import nan
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
@@ -16,7 +17,7 @@ from monitor.views.alerts import AlertView, views_of
 from monitor.views.causes import CauseView, cause_view
 from monitor.views.context import Context, NotFoundError, Query
 from monitor.views.ids import instance_id, key_of
-from monitor.views.instances import InstanceRow, count_alerts, row_for
+from monitor.views.instances import InstanceRow, State, open_alerts, rows_of
 from monitor.views.neighbourhood import Neighbourhood, neighbourhood
 from monitor.views.operations import Operation, operations_on
 from rules.diagnosis import Step
@@ -111,16 +112,14 @@ async def instance(context: Context, query: OneInstance) -> InstanceDetail:
         status, needless = Status[detail.instance.status.upper()], "pause" if detail.paused else "resume"
         fitting = (action for action in source.actions if not why_not(action, status, planned=detail.instance.planned))
         detail.fitting_actions = [action for action in fitting if action != needless]
-    alerts, past, detail.operations = await asyncio.gather(
-        queries.alerts(daemon.store, AlertFilter(subjects=[key.node], scheduled_at=key.scheduled_at), _OF_SIBLINGS),
-        queries.latest_instances(daemon.store, key.node, key.scheduled_at, _PAST_RUNS),
-        operations_on(context, detail.instance.id),
-    )
+    at_its_time = AlertFilter(subjects=[key.node], scheduled_at=key.scheduled_at)
+    alerts = await queries.alerts(daemon.store, at_its_time, _OF_SIBLINGS)
+    past = await queries.latest_instances(daemon.store, key.node, key.scheduled_at, _PAST_RUNS)
+    detail.operations = await operations_on(context, detail.instance.id)
     own = key_of(detail.instance.id)
     alerts = [each for each in alerts if each.instance in (own, own._replace(run=""))]  # or of its plan
     detail.alerts = await views_of(context, alerts[:_LISTED], most_causes=0)
     detail.history = [run for record in past if (run := _past_run(context, record))]
-    await count_alerts(context, [detail.instance, *(detail.graph.vertices if detail.graph else ())])
     return detail
 
 
@@ -180,7 +179,7 @@ def _watched(engine: "Engine", context: Context, key: InstanceKey, expanded: tup
         snapshot.node(row).paused,
         snapshot.log_url(row),
     )
-    detail.graph = neighbourhood(snapshot, row, expanded)
+    detail.graph = neighbourhood(snapshot, row, expanded, open_alerts(engine))
     detail.why = Why(
         cause_view(context, found.instance),
         found.steps,
@@ -195,7 +194,8 @@ def _watched(engine: "Engine", context: Context, key: InstanceKey, expanded: tup
 
 def _detail(engine: "Engine", context: Context, record: Instance, status: Status) -> InstanceDetail:
     latest = record.attempts[-1] if record.attempts else Attempt()
-    row = row_for(engine, context, record.key, status, len(record.attempts), latest.started_at, latest.ended_at)
+    started, ended = (nan if time is None else time for time in (latest.started_at, latest.ended_at))
+    (row,) = rows_of(engine, context, [record.key], [State(status, len(record.attempts), started, ended, False)])
     attempts = [
         AttemptView(
             number,

@@ -1,14 +1,16 @@
 """Lists of instances."""
 
+import asyncio
 import csv
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from math import isnan
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
@@ -16,15 +18,25 @@ from monitor.recording.cells import guarded
 from monitor.views.context import Context
 from monitor.views.filters import InstanceQuery
 from monitor.views.ids import instance_id
-from monitor.views.neighbourhood import Vertex
-from monitor.views.selection import Selection, priority_of, select
-from monitor.views.table import Table
-from rules.model import InstanceKey, Node, Status
+from monitor.views.selection import Selection, select
+from rules.model import RUNNING, InstanceKey, InstanceType, Node, Status
+from rules.selectors import is_pattern
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
 
-_SLICE = 2000  # rows made in one call on the engine, so that a large export never holds up a tick
+_STATUSES, _TYPES = ({member.value: str(member) for member in kind} for kind in (Status, InstanceType))
+_PART = 1000
+
+
+class State(NamedTuple):
+    """Named as a table's columns are. A time that it lacks is NaN."""
+
+    status: int
+    tries: int
+    started: float
+    ended: float
+    planned: bool
 
 
 class InstanceRow(Struct, kw_only=True, gc=False):
@@ -45,8 +57,11 @@ class InstanceRow(Struct, kw_only=True, gc=False):
     priority: int
     source: str
     planned: bool  # the scheduler has not created it yet
-    open_alerts: int = 0
+    open_alerts: int
     id: str
+
+
+_IS_TEXT = [field.type is str for field in msgspec.structs.fields(InstanceRow)]
 
 
 class InstanceList(Struct):
@@ -54,6 +69,7 @@ class InstanceList(Struct):
     page: int
     limit: int
     counts: dict[str, int]  # by status, whatever the filter says of status
+    unknown_nodes: list[str]  # names in the `node` filter that the graph lacks
     instances: list[InstanceRow]
 
 
@@ -61,90 +77,69 @@ async def instances(context: Context, query: InstanceQuery) -> InstanceList:
     """The instances that pass the filters."""
     start = (query.page - 1) * query.limit
 
-    def choose(selection: Selection) -> tuple[InstanceList, Table, list[int]]:
-        rows = selection.ordered(query.sort, start, start + query.limit)
-        first = rows_of(selection.engine, context, selection.table, rows[:_SLICE])
-        listed = InstanceList(len(selection.rows), query.page, query.limit, selection.counts, first)
-        return listed, selection.table, rows
+    def choose(selection: Selection) -> tuple[InstanceList, Iterator[InstanceRow]]:
+        table, rows = selection.table, selection.ordered(query.sort, start, start + query.limit)
+        states = zip(*(table.columns[name][rows].tolist() for name in State._fields), strict=True)
+        graph = selection.engine.snapshot.graph
+        unknown = [name for name in query.node if not is_pattern(name) and graph.find(name) is None]
+        listed = InstanceList(len(selection.rows), query.page, query.limit, selection.counts, unknown, [])
+        return listed, rows_of(selection.engine, context, table.keys(rows), states)
 
-    listed, table, rows = await select(context, query, choose, copy=query.limit > _SLICE)
-    for at in range(_SLICE, len(rows), _SLICE):
-        more = partial(rows_of, context=context, table=table, rows=rows[at : at + _SLICE])
-        listed.instances += await context.daemon.read(more)
-    await count_alerts(context, listed.instances)
+    listed, rows = await select(context, query, choose)
+    listed.instances = await asyncio.to_thread(list, rows)
     return listed
 
 
-def rows_of(engine: "Engine", context: Context, table: Table, rows: list[int]) -> list[InstanceRow]:
-    names = ("status", "tries", "started", "ended", "planned")
-    columns = zip(rows, *(table.columns[name][rows].tolist() for name in names), strict=True)
-    return [
-        row_for(
-            engine, context, table.key(row), Status(status), tries, _time(started), _time(ended), planned=bool(planned)
-        )
-        for row, status, tries, started, ended, planned in columns
-    ]
+def rows_of(
+    engine: "Engine", context: Context, keys: list[InstanceKey], states: Iterable[tuple[Any, ...]]
+) -> Iterator[InstanceRow]:
+    """The engine is read at once, and the rows are made as they are taken, so a large export holds up no tick."""
+    graph, alerts, now, zone = engine.snapshot.graph, open_alerts(engine), context.now, context.zone
+    nodes = [graph.find(key.node) for key in keys]
+    specs = [Node("") if node is None else graph.nodes[node] for node in nodes]
+    sources = ["" if node is None else graph.source[node] for node in nodes]
+    inherited = [0 if node is None else engine.baselines.priority(node) for node in nodes]
+    each = zip(keys, states, specs, sources, inherited, strict=True)
+
+    def made() -> Iterator[InstanceRow]:
+        for key, (status, tries, started, ended, planned), spec, source, priority in each:
+            duration = (now if status == RUNNING else ended) - started
+            yield InstanceRow(
+                node=key.node,
+                scheduled_at=datetime.fromtimestamp(key.scheduled_at, zone),
+                status=_STATUSES[status],
+                instance_type=_TYPES[key.type],
+                run=key.run,
+                part=key.part,
+                started_at=None if isnan(started) else datetime.fromtimestamp(started, zone),
+                ended_at=None if isnan(ended) else datetime.fromtimestamp(ended, zone),
+                duration=None if isnan(duration) else round(max(0, duration), 3),
+                attempts=tries,
+                owner=spec.owner,
+                workflow=spec.workflow,
+                workspace=spec.workspace,
+                resource_group=spec.resource_group,
+                priority=max(spec.priority, priority),
+                source=source,
+                planned=bool(planned),
+                open_alerts=alerts.get(key, 0),
+                id=instance_id(key),
+            )
+
+    return made()
 
 
-def row_for(
-    engine: "Engine",
-    context: Context,
-    key: InstanceKey,
-    status: Status,
-    attempts: int,
-    started: float | None,
-    ended: float | None,
-    *,
-    planned: bool = False,
-) -> InstanceRow:
-    graph = engine.snapshot.graph
-    node = graph.find(key.node)
-    spec = Node(key.node) if node is None else graph.nodes[node]
-    until = context.now if status == Status.RUNNING else ended
-    return InstanceRow(
-        node=key.node,
-        scheduled_at=context.when(key.scheduled_at),
-        status=str(status),
-        instance_type=str(key.type),
-        run=key.run,
-        part=key.part,
-        started_at=context.when(started),
-        ended_at=context.when(ended),
-        duration=None if started is None or until is None else round(max(0, until - started), 3),
-        attempts=attempts,
-        owner=spec.owner,
-        workflow=spec.workflow,
-        workspace=spec.workspace,
-        resource_group=spec.resource_group,
-        priority=spec.priority if node is None else priority_of(engine, node),
-        source="" if node is None else graph.source[node],
-        planned=planned,
-        id=instance_id(key),
-    )
-
-
-async def count_alerts(context: Context, rows: Sequence[InstanceRow | Vertex]) -> None:
-    alerted = await context.daemon.read(lambda engine: [each.instance for each in engine.ledger.open.values()])
-    nodes = {row.node for row in rows}
-    counts = Counter(instance_id(key) for key in alerted if key and key.node in nodes)
-    for row in rows:
-        row.open_alerts = counts.get(row.id, 0)
+def open_alerts(engine: "Engine") -> Counter[InstanceKey | None]:
+    return Counter(alert.instance for alert in engine.ledger.open.values())
 
 
 def as_csv(rows: Sequence[InstanceRow]) -> str:
-    guard = cache(guarded)  # most cells repeat
-
-    def cell(value: object) -> object:
-        if isinstance(value, str):
-            return guard(value)
-        return value.isoformat() if isinstance(value, datetime) else value
-
-    text = io.StringIO()
+    text, guard = io.StringIO(), cache(guarded)  # most cells repeat
     writer = csv.writer(text)
     writer.writerow(InstanceRow.__struct_fields__)
-    writer.writerows(map(cell, astuple(row)) for row in rows)
+    # In parts, since a call into a library keeps the event loop waiting until it returns.
+    for first in range(0, len(rows), _PART):
+        columns = zip(*msgspec.to_builtins(list(map(astuple, rows[first : first + _PART]))), strict=True)
+        cells = (map(guard, column) if is_text else column for column, is_text in zip(columns, _IS_TEXT, strict=True))
+        writer.writerows(zip(*cells, strict=True))
     return text.getvalue()
-
-
-def _time(moment: float) -> float | None:
-    return None if isnan(moment) else moment

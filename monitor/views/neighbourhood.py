@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from monitor.views.ids import instance_id, key_of
 from monitor.views.selection import URGENCY
+from rules.model import InstanceKey
 from rules.snapshot import Snapshot
 
 Side = Literal["up", "down"]
@@ -41,7 +42,9 @@ class Neighbourhood(Struct):
     crowds: list[Crowd]
 
 
-def neighbourhood(snapshot: Snapshot, focus: int, expanded: Iterable[str]) -> Neighbourhood:
+def neighbourhood(
+    snapshot: Snapshot, focus: int, expanded: Iterable[str], alerts: Counter[InstanceKey | None]
+) -> Neighbourhood:
     rows, opened = snapshot.instances, {focus, *(snapshot.find(key_of(word)) for word in expanded)}
 
     def vertex(row: int, layer: int) -> Vertex:
@@ -52,6 +55,7 @@ def neighbourhood(snapshot: Snapshot, focus: int, expanded: Iterable[str]) -> Ne
             datetime.fromtimestamp(key.scheduled_at, snapshot.zone),
             str(snapshot.status(row)),
             layer,
+            open_alerts=alerts[key],
         )
 
     vertices, edges, crowds = {focus: vertex(focus, 0)}, [], []

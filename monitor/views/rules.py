@@ -1,6 +1,5 @@
 """Rules, baselines and scans: what each says, what it matches, and how often it paged."""
 
-import asyncio
 from collections import Counter
 from itertools import islice
 from math import inf
@@ -91,11 +90,9 @@ async def rules(context: Context, query: RuleQuery) -> list[RuleView]:
     """Every baseline, rule and scan."""
     store = context.daemon.store
     await context.daemon.settle()
-    views, week, month = await asyncio.gather(
-        context.daemon.read(lambda engine: _views(engine, context, query)),
-        outbox_reports.page_counts(store.pool, store.name, context.now - 7 * DAY),
-        outbox_reports.page_counts(store.pool, store.name, context.now - 30 * DAY),
-    )
+    views = await context.daemon.read(lambda engine: _views(engine, context, query))
+    week = await outbox_reports.page_counts(store.pool, store.name, context.now - 7 * DAY)
+    month = await outbox_reports.page_counts(store.pool, store.name, context.now - 30 * DAY)
     for view in views:
         view.pages_in_7_days, view.pages_in_30_days = week.get(view.name, 0), month.get(view.name, 0)
         lead = f'{view.type} "{view.name}"'

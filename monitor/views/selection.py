@@ -14,7 +14,7 @@ from monitor.views.catalogue import Mask, catalogue_of
 from monitor.views.context import Context, NotFoundError, seconds_in
 from monitor.views.filters import InstanceFilter, Order, StatusFilter, StatusName
 from monitor.views.ids import key_of
-from monitor.views.table import GONE, Table, day_named, live_table, stored_day, stored_table
+from monitor.views.table import GONE, LiveTable, StoredTable, Table, day_named, stored_day
 from rules.calendar import schedule_period
 from rules.instances import NO_ROW
 from rules.model import DAY, DONE, InstanceKey, InstanceType, Status
@@ -67,7 +67,7 @@ class Selection:
         rows, columns = self.rows, self.table.columns
         match order.lstrip("-"):
             case "node":
-                first = np.append(self._catalogue.name_ranks, -1)[columns["node"][rows]]
+                first = np.append(self._catalogue.name_ranks, -1)[self.table.nodes[rows]]
             case "duration":
                 first = self.durations()[rows]
             case "attempts":
@@ -82,21 +82,18 @@ class Selection:
         if stop < len(rows):
             is_near = first <= np.partition(first, stop)[stop]
             rows, first = rows[is_near], first[is_near]
-        page: list[int] = rows[
-            np.lexsort((columns["node"][rows], -columns["scheduled"][rows], first))[start:stop]
-        ].tolist()
+        page: list[int] = rows[np.lexsort((-columns["scheduled"][rows], first))[start:stop]].tolist()
         return page
 
     def _by_node(self) -> Mask:
-        wanted, nodes = self._wanted, self.table.columns["node"]
-        masks = list(self._node_masks())
-        if not masks:
-            return np.ones(len(nodes), bool)
+        if not (masks := list(self._node_masks())):
+            return self.table.included
+        wanted, nodes = self._wanted, self.table.nodes
         chosen: Mask = np.append(np.logical_and.reduce(masks), False)[nodes]
         # Of a node that is gone only the name is known.
         if len(masks) == bool(wanted.node) + bool(wanted.search):
-            for row in np.flatnonzero(nodes == GONE).tolist():
-                name = self.table.name(row)
+            gone = np.flatnonzero(nodes == GONE).tolist()
+            for row, name in zip(gone, self.table.names(gone), strict=True):
                 chosen[row] = wanted.search.casefold() in name.casefold() and matches(name, wanted.node or ("*",))
         return chosen
 
@@ -161,16 +158,19 @@ class Selection:
         return chosen
 
     def _among(self, live_rows: list[int]) -> Mask:
-        if not self.table.is_live:
+        if not isinstance(self.table, LiveTable):
             raise UserError("above and below name instances that are watched now: leave out day")
         return np.isin(np.arange(len(self.table.included)), live_rows)
 
     def _with_keys(self, keys: set[InstanceKey]) -> Mask:
         table = self.table
-        if table.is_live:
+        if isinstance(table, LiveTable):
             return self._among(list(map(self.engine.snapshot.find, keys)))
-        names, rows = {key.node for key in keys}, range(len(table.included))
-        return np.array([table.name(row) in names and table.key(row) in keys for row in rows], bool)
+        graph, chosen = self.engine.snapshot.graph, np.zeros(len(table.included), bool)
+        nodes = [GONE, *(graph.ids.get(key.node, GONE) for key in keys)]
+        rows = np.flatnonzero(np.isin(table.nodes, nodes)).tolist()
+        chosen[rows] = [key in keys for key in table.keys(rows)]
+        return chosen
 
 
 def _statuses(name: StatusFilter) -> list[Status]:
@@ -179,12 +179,8 @@ def _statuses(name: StatusFilter) -> list[Status]:
     return [Status[name.upper()]]
 
 
-def priority_of(engine: "Engine", node: int) -> int:
-    return max(engine.snapshot.graph.nodes[node].priority, engine.baselines.priority(node))
-
-
-async def select(context: Context, wanted: InstanceFilter, use: Callable[[Selection], T], *, copy: bool = False) -> T:
-    """Calls `use` in the engine's thread. With `copy`, the selection's table outlives the call."""
+async def select(context: Context, wanted: InstanceFilter, use: Callable[[Selection], T]) -> T:
+    """Calls `use` in the engine's thread."""
     day = day_named(wanted.day, context)
     stored = await stored_day(context, day)
     alerted: set[InstanceKey] = set()
@@ -193,11 +189,8 @@ async def select(context: Context, wanted: InstanceFilter, use: Callable[[Select
         alerted = await queries.alerted_since(context.daemon.store, context.now - DAY)
 
     def run(engine: "Engine") -> T:
-        if stored is None:
-            is_named = wanted.id or wanted.above or wanted.below
-            table = live_table(engine.snapshot, day, watched_only=not is_named, copy=copy)
-        else:
-            table = stored_table(engine.snapshot, stored)
+        snapshot, is_named = engine.snapshot, wanted.id or wanted.above or wanted.below
+        table = StoredTable(snapshot, stored) if stored else LiveTable(snapshot, day, watched_only=not is_named)
         return use(Selection(engine, context, table, wanted, alerted))
 
     return await context.daemon.read(run)

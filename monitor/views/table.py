@@ -1,8 +1,8 @@
 """Instances as columns, whether the engine holds them or only the store does."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
 from datetime import date
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -19,25 +19,68 @@ from rules.snapshot import Snapshot
 
 GONE = -1
 """The node of a stored instance whose node the graph no longer has."""
-_COLUMNS = ("node", "scheduled", "type", "part", "status", "planned", "tries", "started", "ended")
+_COLUMNS = ("scheduled", "type", "part", "status", "planned", "tries", "started", "ended")
 _NAMED_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _TYPES = {each.value: each for each in InstanceType}
 _KEPT_DAYS = 3
 _KEPT_FOR = 30
 
 
-@dataclass
-class Table:
+class Table(ABC):
     columns: dict[str, NDArray[Any]]
     included: NDArray[np.bool_]
-    name: Callable[[int], str]  # of a row's node
     runs: list[str]
-    is_live: bool  # its rows are the snapshot's, and change with it
 
-    def key(self, row: int) -> InstanceKey:
-        columns = self.columns
-        kind, part = _TYPES[columns["type"].item(row)], columns["part"].item(row)
-        return InstanceKey(self.name(row), columns["scheduled"].item(row), self.runs[row], kind, part)
+    @property
+    @abstractmethod
+    def nodes(self) -> NDArray[Any]:
+        """Each row's number in the graph."""
+
+    @abstractmethod
+    def names(self, rows: list[int]) -> list[str]: ...
+
+    def keys(self, rows: list[int]) -> list[InstanceKey]:
+        scheduled, types, parts = (self.columns[name][rows].tolist() for name in ("scheduled", "type", "part"))
+        runs, kinds = map(self.runs.__getitem__, rows), map(_TYPES.__getitem__, types)
+        return list(map(InstanceKey._make, zip(self.names(rows), scheduled, runs, kinds, parts, strict=True)))
+
+
+class LiveTable(Table):
+    """Its rows are the snapshot's, and change with it."""
+
+    def __init__(self, snapshot: Snapshot, day: int | None, *, watched_only: bool) -> None:
+        column = snapshot.instances.column
+        self._snapshot, self.runs = snapshot, snapshot.instances.run
+        self.columns, self.included = {name: column(name) for name in _COLUMNS}, column("status") > 0
+        if day is not None:
+            self.included &= column("day") == day
+        elif watched_only:
+            self.included &= (column("watched_until") > snapshot.now) | (column("status") == Status.RUNNING.value)
+
+    @property
+    def nodes(self) -> NDArray[Any]:
+        return self._snapshot.instances.column("node")
+
+    def names(self, rows: list[int]) -> list[str]:
+        specs = self._snapshot.graph.nodes
+        return [specs[node].name for node in self.nodes[rows].tolist()]
+
+
+class StoredTable(Table):
+    def __init__(self, snapshot: Snapshot, stored: StoredDay) -> None:
+        self._graph, self._names, self.runs = snapshot.graph, stored.nodes, stored.runs
+        status, self.included = stored.columns["status"], np.ones(len(stored.nodes), bool)
+        status = np.where(status == Status.PENDING.value, Status.NOT_STARTED.value, status)
+        self.columns = stored.columns | {"status": status, "planned": ~self.included}
+
+    @cached_property
+    def nodes(self) -> NDArray[Any]:
+        nodes = np.fromiter(map(self._graph.ids.get, self._names, repeat(GONE)), np.intp, len(self._names))
+        exists = np.frombuffer(bytes(self._graph.exists) + b"\0", bool)
+        return np.where(exists[nodes], nodes, GONE)
+
+    def names(self, rows: list[int]) -> list[str]:
+        return [self._names[row] for row in rows]
 
 
 def day_named(text: str, context: Context) -> int | None:
@@ -67,26 +110,3 @@ async def stored_day(context: Context, day: int | None) -> StoredDay | None:
     if len(kept) > _KEPT_DAYS:
         del kept[min(kept, key=lambda other: kept[other][0])]
     return found
-
-
-def live_table(snapshot: Snapshot, day: int | None = None, *, watched_only: bool = False, copy: bool = False) -> Table:
-    """Only a `copy` is good after the next tick."""
-    column, nodes = snapshot.instances.column, snapshot.graph.nodes
-    included = column("status") > 0
-    if day is not None:
-        included &= column("day") == day
-    elif watched_only:
-        included &= (column("watched_until") > snapshot.now) | (column("status") == Status.RUNNING.value)
-    columns = {name: np.array(column(name), copy=copy) for name in _COLUMNS}
-    runs = list(snapshot.instances.run) if copy else snapshot.instances.run
-    return Table(columns, included, lambda row: nodes[columns["node"].item(row)].name, runs, is_live=True)
-
-
-def stored_table(snapshot: Snapshot, stored: StoredDay) -> Table:
-    size, columns = len(stored.nodes), dict(stored.columns)
-    nodes = np.fromiter(map(snapshot.graph.ids.get, stored.nodes, repeat(GONE)), np.intp, size)
-    exists = np.frombuffer(bytes(snapshot.graph.exists) + b"\0", bool)
-    columns["node"] = np.where(exists[nodes], nodes, GONE)
-    columns["status"] = np.where(columns["status"] == Status.PENDING.value, Status.NOT_STARTED.value, columns["status"])
-    columns["planned"] = np.zeros(size, bool)
-    return Table(columns, np.ones(size, bool), stored.nodes.__getitem__, stored.runs, is_live=False)

@@ -17,6 +17,7 @@ from monitor.views import (
     instances,
     on_call,
     operations,
+    outlooks,
     overview,
     questions,
     rules,
@@ -29,6 +30,7 @@ from monitor.web.requests import Handler, add_route, body_of, context_of, query_
 ENDPOINTS = (
     Endpoint("GET", "/api/overview", overview.overview),
     Endpoint("GET", "/api/health", health.health),
+    Endpoint("GET", "/api/outlooks", outlooks.outlooks),
     Endpoint("GET", "/api/baselines", baselines.baselines),
     Endpoint("GET", "/api/baselines/{name:.+}", baselines.baseline),
     Endpoint("GET", "/api/what-if", baselines.what_if),

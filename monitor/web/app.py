@@ -18,9 +18,9 @@ from monitor.web.forms import add_forms
 from monitor.web.local_key import ensure_key
 from monitor.web.metrics import metrics
 from monitor.web.pages import add_pages, error_page
-from monitor.web.rendering import compile_templates
 from monitor.web.requests import SITE, Handler, Site, add_route, caller_of
 from monitor.web.sampler import sample_forever
+from monitor.web.warming import keep_warm
 
 if TYPE_CHECKING:
     from monitor.daemon import Daemon
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LARGEST_BODY = 16 * 2**20
+_LONGEST_ADDRESS = 256 * 2**10  # it may hold a list of names
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -41,7 +42,11 @@ _SMALL = 4096
 
 
 def make_app(daemon: "Daemon") -> web.Application:
-    app = web.Application(middlewares=[_answer_errors, _guard], client_max_size=LARGEST_BODY)
+    app = web.Application(
+        middlewares=[_answer_errors, _guard],
+        client_max_size=LARGEST_BODY,
+        handler_args={"max_line_size": _LONGEST_ADDRESS},
+    )
     app[SITE] = Site(daemon, Shared(), {})
     add_route(app, "GET", "/healthz", _healthz, Right.NONE)
     add_route(app, "POST", "/push/{name}{rest:(?:/.*)?}", _push, Right.NONE)
@@ -61,9 +66,9 @@ async def _while_serving(app: web.Application) -> AsyncIterator[None]:
     except OSError as error:
         log.warning("commands on this machine will need DAWNWATCH_TOKEN, since no operator key can be kept: %s", error)
     sampler = asyncio.create_task(sample_forever(site.daemon, site.shared), name="waiting counts")
-    compiling = asyncio.create_task(compile_templates(), name="templates")
+    warming = asyncio.create_task(keep_warm(site.daemon, site.shared), name="warming")
     yield
-    tasks = [sampler, compiling, *site.shared.operations.values()]
+    tasks = [sampler, warming, *site.shared.operations.values()]
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

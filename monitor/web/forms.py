@@ -76,13 +76,7 @@ async def _preview(request: web.Request) -> web.Response:
 
 
 async def _confirm(request: web.Request) -> web.Response:
-    # One field holds all the tickets, since a form may have only so many.
-    pairs = [
-        (name, part)
-        for name, value in await _fields(request)
-        for part in (value.split() if name == "tickets" else [value])
-    ]
-    operation = await actions.confirm(context_of(request), from_pairs(pairs, actions.Confirmation))
+    operation = await actions.confirm(context_of(request), from_pairs(await _fields(request), actions.Confirmation))
     raise web.HTTPSeeOther(link(request, "operations", operation.id))
 
 

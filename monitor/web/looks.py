@@ -10,7 +10,8 @@ class Look(NamedTuple):
 
 
 _LOOKS = {
-    ("ok", "check"): "succeeded met safe ok resolved recovered delivered done finished passed",
+    ("ok", "check"): "succeeded met ok resolved recovered delivered done finished passed",
+    ("ok", "shield"): "safe",
     ("bad", "cross"): "failed missed refused down failing abandoned terminated",
     ("bad", "alarm"): "late scheduler_down interrupted",
     ("bad", "bell"): "firing new",

@@ -17,6 +17,7 @@ from monitor.views import (
     instances,
     on_call,
     operations,
+    outlooks,
     overview,
     rules,
 )
@@ -36,6 +37,7 @@ _TARGETS_OF_A_RUN = 6
 def add_pages(app: web.Application) -> None:
     pages: dict[str, Handler] = {
         "/": _page("overview", overview.overview),
+        "/baselines": _page("baselines", outlooks.outlooks),
         "/baselines/{name:.+}": _page("baseline", baselines.baseline),
         "/alerts": _alerts,
         "/alerts/{id}": _page("alert", alerts.alert),
@@ -58,7 +60,7 @@ def add_pages(app: web.Application) -> None:
 def error_page(request: web.Request, status: int, cause: str) -> web.Response:
     if status == 401:
         return login_page(request, request.raw_path[1:] if request.method == "GET" else "", status)
-    return render(request, "error", http_status=status, status=status, cause=cause, repeatable=request.method == "GET")
+    return render(request, "error", http_status=status, status=status, cause=cause)
 
 
 def login_page(request: web.Request, then: str, status: int = 200, complaint: str = "") -> web.Response:
@@ -90,9 +92,8 @@ async def _instances(request: web.Request) -> web.Response:
         "type": get_args(TypeName),
         "period": get_args(Period),
     }
-    actions = list(dict.fromkeys(action for source in context.daemon.sources.values() for action in source.actions))
     view = await instances.instances(context, query)
-    return render(request, "instances", view=view, query=query, choices=choices, actions=actions)
+    return render(request, "instances", view=view, query=query, choices=choices)
 
 
 async def _instance_of_node(request: web.Request) -> web.Response:

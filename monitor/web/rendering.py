@@ -1,6 +1,6 @@
 """Filling a template. Everything is escaped, and every link is relative, so the console works under any path."""
 
-import asyncio
+import re
 from datetime import datetime
 from functools import cache
 from hashlib import blake2b
@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from monitor.views import health
+from monitor.views.causes import CauseView
 from monitor.views.ids import instance_id
 from monitor.web import layout, scales
 from monitor.web.access import Right
@@ -23,6 +24,7 @@ from rules.words import format_duration
 
 STATIC = {path.name: path.read_bytes() for path in Path(__file__).with_name("static").iterdir()}
 _VERSION = blake2b(b"".join(STATIC[name] for name in sorted(STATIC)), digest_size=4).hexdigest()
+_FITS_A_PHONE = 20
 
 
 def web_link(url: str) -> str:
@@ -38,6 +40,17 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def breakable(name: str) -> Markup:
+    """A long name may wrap after a dot or an underscore, rather than in the middle of a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[._])", name) if len(name) > _FITS_A_PHONE else [name])
+
+
+def beyond(lines: list[str], causes: list[CauseView]) -> list[str]:
+    """Those of an alert's details that do not repeat a cause."""
+    said = [text for cause in causes for text in (cause.summary, f"“{' '.join(cause.message.split())}”")]
+    return [line for line in lines if not any(text.startswith(line) for text in said)]
+
+
 TEMPLATES = Environment(
     loader=PackageLoader("monitor.web"),
     autoescape=True,
@@ -51,6 +64,8 @@ TEMPLATES.globals.update(
 )
 TEMPLATES.filters.update(
     web_link=web_link,
+    breakable=breakable,
+    beyond=beyond,
     counted=counted,
     sentence=sentence,
     number="{:,}".format,
@@ -58,13 +73,6 @@ TEMPLATES.filters.update(
     clock_of=datetime.time,
     negated=neg,
 )
-
-
-async def compile_templates() -> None:
-    """So that the first page after a start is as quick as the rest. The first poll goes first."""
-    await asyncio.sleep(3)
-    for name in TEMPLATES.list_templates():
-        await asyncio.to_thread(TEMPLATES.get_template, name)
 
 
 def root_of(request: web.Request) -> str:
@@ -99,14 +107,17 @@ def render(request: web.Request, template: str, *, http_status: int = 200, **val
         here=lambda **changes: root_of(request) + path + url(**given | {"page": None} | changes).lstrip("./"),
         back=path + url(**given).lstrip("./"),
         given=given,
+        repeatable=request.method == "GET",
         section=path.partition("/")[0],
         done=request.query.get("done", ""),
         time=time,
         duration=context.voice.duration,
+        names=context.voice.names,
         now=context.when(context.now),
         zone=context.zone,
         config=context.config,
         caller=caller,
+        actions=list(dict.fromkeys(action for source in context.daemon.sources.values() for action in source.actions)),
         may_view=caller.right >= Right.VIEW,
         may_handle=caller.right >= Right.HANDLE,
         may_operate=caller.right >= Right.OPERATE,

@@ -63,13 +63,13 @@ async def body_of(request: web.Request, kind: type[S]) -> S:
 
 
 def from_pairs(pairs: Iterable[tuple[str, object]], kind: type[S]) -> S:
-    """A repeated name makes a list, and an empty value is a form's way to leave a field out."""
+    """A repeated name or several lines make a list, and an empty value is a form's way to leave a field out."""
     given: dict[str, Any] = {}
     for name, value in pairs:
         if not (text := str(value).strip()):
             continue
         if isinstance(_fields(kind).get(name), inspect.VarTupleType):
-            given.setdefault(name, []).append(text)
+            given.setdefault(name, []).extend(line for each in text.splitlines() if (line := each.strip()))
         else:
             given[name] = text
     return _convert(given, kind)

@@ -15,7 +15,7 @@ async def test_an_alert_gives_its_condition_its_cause_and_who_was_told(console):
     ]
     assert [(moment["text"], moment["result"]) for moment in detail["timeline"]] == [
         ("Opened", ""),
-        ("Send 1 to ana by ops", "delivered"),
+        ("Page to ana, by ops", "delivered"),
     ]
     assert (await console.get("/api/alerts", search="EXTRACT", kind="event_error"))["total"] == 1
     assert (await console.get("/api/alerts", search="%"))["total"] == 1

@@ -1,0 +1,73 @@
+"""Baselines side by side, worst first."""
+
+from collections import Counter
+from time import thread_time
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
+
+from msgspec import Meta, Struct
+
+from monitor.baseline_views import CycleView, cycle_view
+from monitor.views.baselines import blocker_of_cycle, key_of_cycle
+from monitor.views.causes import TRACING_TIME, CauseView
+from monitor.views.context import Context, PageNumber, Query
+
+if TYPE_CHECKING:
+    from monitor.engine import Engine
+    from rules.baseline.cycles import Baseline, Cycle
+
+Status = Literal["late", "at_risk", "blocked", "empty", "missed", "safe", "met", "idle"]
+_WORST_FIRST = get_args(Status)
+
+
+class OutlookQuery(Query, kw_only=True):
+    status: tuple[Status, ...] = ()
+    search: Annotated[str, Meta(description="Part of the name, whatever the case.")] = ""
+    page: PageNumber = 1
+    limit: Annotated[int, Meta(ge=1, le=500)] = 25
+
+
+class Outlook(Struct):
+    baseline: str
+    status: str  # its cycle's; idle if it has none now
+    cycle: CycleView | None
+    key: CauseView | None
+    blocker: CauseView | None
+
+
+class Outlooks(Struct):
+    total: int
+    counts: dict[str, int]  # by status, whatever the filter says of status
+    baselines: list[Outlook]
+
+
+async def outlooks(context: Context, query: OutlookQuery) -> Outlooks:
+    """Baselines, worst first, each with the cycle that most needs a look and what holds it."""
+    return await context.daemon.read(lambda engine: _outlooks(engine, context, query))
+
+
+def _outlooks(engine: "Engine", context: Context, query: OutlookQuery) -> Outlooks:
+    baselines, text = engine.baselines.by_name, query.search.casefold()
+    named = [(name, _telling_cycle(baseline)) for name, baseline in baselines.items() if text in name.casefold()]
+    named.sort(key=lambda pair: (*_urgency(pair[1]), pair[0]))
+    chosen = [(name, cycle) for name, cycle in named if _status(cycle) in (query.status or _WORST_FIRST)]
+    shown, give_up_at = [], thread_time() + TRACING_TIME
+    for name, cycle in chosen[(query.page - 1) * query.limit :][: query.limit]:
+        view = cycle_view(engine, cycle) if cycle and engine.baselines.is_intact(cycle) else None
+        blocker = blocker_of_cycle(engine, context, view) if thread_time() < give_up_at else None
+        shown.append(Outlook(name, _status(cycle), view, key_of_cycle(engine, context, view), blocker))
+    return Outlooks(len(chosen), dict(Counter(_status(cycle) for _, cycle in named)), shown)
+
+
+def _telling_cycle(baseline: "Baseline") -> "Cycle | None":
+    """The worst that is unfinished; failing that, the latest."""
+    unfinished = [cycle for cycle in baseline.cycles.values() if cycle.is_open]
+    others = [*baseline.cycles.values(), *baseline.empty]
+    return min(unfinished, key=_urgency) if unfinished else max(others, key=lambda cycle: cycle.committed, default=None)
+
+
+def _status(cycle: "Cycle | None") -> str:
+    return cycle.status if cycle else "idle"
+
+
+def _urgency(cycle: "Cycle | None") -> tuple[int, float]:
+    return _WORST_FIRST.index(_status(cycle)), cycle.committed if cycle else 0
