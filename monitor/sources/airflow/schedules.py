@@ -104,7 +104,8 @@ def _pattern(dag: Dag) -> Schedule | None:
     summary = _OR_ASSET.sub("", dag.summary)
     if parts := _TIMEDELTA.fullmatch(summary):
         days, hours, minutes, seconds = (int(part or 0) for part in parts.groups())
-        return Schedule(every=days * DAY + hours * HOUR + minutes * MINUTE + seconds)
+        every = days * DAY + hours * HOUR + minutes * MINUTE + seconds
+        return Schedule(every=every) if every else None
     try:
         return parse_schedule(summary)
     except ValueError:

@@ -74,3 +74,12 @@ def test_another_users_file_stops_only_what_needs_the_secrets(load, monkeypatch)
 def test_any_password_that_init_saves_reads_back(tmp_path, password):
     set_key(tmp_path / "prod.env", "SAVED", password)
     assert variables_of(tmp_path / "prod.toml")["SAVED"] == password
+
+
+@settings(max_examples=100)
+@given(st.text("BEAT='\" #\\\r\n\0${}"))
+def test_any_file_is_read_or_refused_by_its_line(load, text):
+    try:
+        assert load(f"BEAT=a\n{text}".encode()).heartbeat_url
+    except UserError as error:
+        assert "prod.env, line " in str(error)

@@ -3,7 +3,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from aiohttp import web
+from hypothesis import example, given
+from hypothesis import strategies as st
 
+from monitor.sources.airflow import schedules
+from monitor.sources.airflow.rows import Dag
 from monitor.sources.airflow.sensors import Passage, infer_lag
 from rules.calendar import next_time
 from rules.model import DAY, HOUR, Edge
@@ -81,6 +85,19 @@ async def test_a_dag_with_no_timed_run_ahead_plans_nothing(airflow, watch, summa
     airflow.dag("d", "a", summary=summary, next_due=due)
     await watch.open()
     assert planned(watch, "d.a") == []
+
+
+@given(
+    st.lists(st.text("0123*/,-L#?", min_size=1, max_size=3), min_size=4, max_size=6).map(" ".join)
+    | st.from_regex(schedules._TIMEDELTA, fullmatch=True)
+    | st.text()
+)
+@example("0:00:00")
+@example("0 2 31 2 *")
+def test_whatever_the_timetable_is_called_its_next_run_is_planned_first(summary):
+    dag = Dag(dag_id="d", timetable_summary=summary, next_dagrun_run_after=datetime.fromisoformat(iso(DUE)))
+    schedule = schedules.fit(dag, ZoneInfo("UTC"))
+    assert (next_time(schedule, 0, ZoneInfo("UTC")), schedules.still_holds(schedule, dag)) == (DUE, True)
 
 
 async def test_past_runs_settle_a_zone_that_the_next_run_leaves_open(airflow, watch):

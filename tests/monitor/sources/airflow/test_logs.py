@@ -1,5 +1,8 @@
 import json
 
+from hypothesis import given
+from hypothesis import strategies as st
+
 from monitor.sources.airflow.logs import TAIL_LENGTH, json_records, tail_of, text_records
 
 CHAINED = """Task failed with exception
@@ -62,3 +65,27 @@ def test_a_long_log_keeps_its_end_and_a_long_exception_its_name():
 
 def test_a_log_in_a_format_of_its_own_is_kept_as_it_is():
     assert tail_of(text_records("12:00 killed\n")) == ("12:00 killed", False)
+
+
+PIECES = [
+    *(
+        "\n",
+        " ",
+        "{",
+        "}",
+        "[]",
+        "null",
+        "::group::Pre ",
+        "::endgroup::",
+        "x" * 3000,
+        CHAINED,
+        "Traceback (most recent call last):\n",
+    ),
+    *(text_log(("ERROR", "")), '{"event": 1, "error_detail": [1]}', '{"event": null, "error_detail": "a"}', "[" * 5000),
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=5), max_size=12).map("".join))
+def test_any_log_gives_a_short_tail(log):
+    for records in (text_records, json_records):
+        assert len(tail_of(records(log)).text) <= TAIL_LENGTH
