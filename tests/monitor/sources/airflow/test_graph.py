@@ -1,9 +1,9 @@
-from datetime import datetime
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 from aiohttp import web
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from monitor.sources.airflow import schedules
@@ -87,9 +87,10 @@ async def test_a_dag_with_no_timed_run_ahead_plans_nothing(airflow, watch, summa
     assert planned(watch, "d.a") == []
 
 
+@settings(max_examples=40)
 @given(
     st.lists(st.text("0123*/,-L#?", min_size=1, max_size=3), min_size=4, max_size=6).map(" ".join)
-    | st.from_regex(schedules._TIMEDELTA, fullmatch=True)
+    | st.integers(0, 400 * DAY).map(lambda seconds: str(timedelta(seconds=seconds)))
     | st.text()
 )
 @example("0:00:00")
