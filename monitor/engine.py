@@ -105,9 +105,11 @@ class Engine:
         automations = [each for each in self.config.automations if not (is_blind and each.spare_baselines)]
         outcome.runs = list(self._automations.due(automations, self.router.terms))
         self._record(notice_of(run, now) for run in outcome.runs if run.mode == "dry_run" or self._rehearsal)
-        outcome.messages = list(self._composer.messages(self.router.route(), self.config.name))
+        with self.router.route() as sends:
+            outcome.messages = list(self._composer.messages(sends, self.config.name))
 
         self._fill(outcome)
+        self.snapshot.finish()
         self._tidy()
         return outcome
 
@@ -203,12 +205,12 @@ class Engine:
                 outcome.silenced[alert.id] = self.silences.until(alert) or self.snapshot.now
 
     def _fill(self, outcome: Outcome) -> None:
-        snapshot, delta = self.snapshot, self.snapshot.finish()
+        snapshot, delta = self.snapshot, self.snapshot.delta
         outcome.alerts, outcome.events = self.ledger.take_changes()
         outcome.memory = self.memory.take_changes()
         self._reports_since_tidying += len(delta.reported)
         if not self._rehearsal:
-            outcome.instances = [snapshot.record(row, key) for row, key in delta.reported.items()]
+            outcome.instances = snapshot.records(delta.reported)
             outcome.removed, outcome.samples = delta.removed, delta.samples
             self._fill_graph(outcome, delta.graph)
 

@@ -9,7 +9,8 @@ from msgspec import Struct
 from monitor.sources.base import Target
 from notifiers.alerts import Alert, AlertEvent, Handling
 from notifiers.message import Message
-from rules.model import Edge, Instance, InstanceKey, Node, Sample
+from rules.columns import NO_RECORDS, Records
+from rules.model import Edge, InstanceKey, Node, Sample
 
 Result = Literal["terminated", "skipped", "refused", "unknown"]
 
@@ -70,6 +71,6 @@ class Outcome:
     nodes: list[tuple[str, Node]] = field(default_factory=list)  # added or changed, with their source
     removed_nodes: list[str] = field(default_factory=list)
     edges: dict[str, list[Edge]] = field(default_factory=dict)  # all the edges of each source whose edges changed
-    instances: list[Instance] = field(default_factory=list)  # never plans
+    instances: Records = NO_RECORDS  # never plans
     removed: list[InstanceKey] = field(default_factory=list)  # to be deleted before `instances` are written
     samples: list[Sample] = field(default_factory=list)

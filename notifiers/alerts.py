@@ -5,13 +5,13 @@ from typing import Literal
 from msgspec import Struct
 
 from rules.findings import AlertKey, Facts
-from rules.model import InstanceKey
+from rules.model import NO_ROW, InstanceKey
 
 Hold = Literal["", "acknowledged", "silenced", "quiet_hours", "repeat", "consequence", "rerunning", "grouped", "spent"]
 
 
-class Alert(Struct, omit_defaults=True, gc=False):
-    """Stored whole whenever it changes."""
+class Alert(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Stored whole whenever it changes, and by position: a new field goes last."""
 
     id: str
     key: AlertKey
@@ -34,6 +34,7 @@ class Alert(Struct, omit_defaults=True, gc=False):
     ended_at: float | None = None
     ending: Literal["", "recovered", "expired", "superseded"] = ""
     closed: bool = False  # it has ended, and nothing is left to send
+    row: int = NO_ROW  # its instance's, only while a tick routes it
 
 
 class AlertEvent(Struct, array_like=True, gc=False):

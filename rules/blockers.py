@@ -1,12 +1,12 @@
 """Why an instance is not done, and which instances above it are to blame."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 import numpy as np
 
 from rules.flaws import Flaws
-from rules.model import Status
+from rules.model import FAILED, Status
 from rules.snapshot import Snapshot
 
 Reason = Literal[
@@ -57,8 +57,11 @@ class Trace:
         self.causes: dict[int, Reason] = {}  # the blockers, and each unfinished start that has none
         self._waiters: dict[int, list[int]] = {}
         todo = list(dict.fromkeys(starts))
-        seen = set(todo)
+        seen, status = set(todo), snapshot.instances.status
         for row in todo:
+            if status[row] == FAILED:  # the usual start, which has nothing above it to blame
+                self.causes[row] = "failed"
+                continue
             reason = reason_of(snapshot, flaws, row)
             above = list(snapshot.pairing.unfinished_upstream(row)) if reason == "ancestors" else ()
             # A sensor whose target is unknown waits for ancestors, yet is the furthest that can be named.
@@ -70,8 +73,10 @@ class Trace:
                     seen.add(other)
                     todo.append(other)
 
-    def holds_any(self, row: int) -> bool:
-        return row in self._waiters
+    @property
+    def awaited(self) -> Collection[int]:
+        """The instances on the walk that another waits for."""
+        return self._waiters.keys()
 
     def held_by(self, causes: Iterable[int]) -> set[int]:
         """The instances on the walk that wait for any of these."""

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from rules.graph import GraphDelta
 from rules.model import InstanceKey, Sample
 
@@ -9,7 +12,7 @@ from rules.model import InstanceKey, Sample
 @dataclass(slots=True)
 class Delta:
     graph: GraphDelta = field(default_factory=GraphDelta)
-    reported: dict[int, InstanceKey] = field(default_factory=dict)  # rows that a source changed
+    reported: set[int] = field(default_factory=set)  # rows that a source changed
     changed: set[int] = field(default_factory=set)  # those, and rows that were planned, restored or moved on
     removed: list[InstanceKey] = field(default_factory=list)  # deleted by a source, or no longer scheduled
     reshaped: dict[int, int] = field(default_factory=dict)  # nodes that gained or lost rows: the first such day
@@ -23,8 +26,12 @@ class Delta:
     unfinished: list[int] = field(default_factory=list)  # no longer so
     adopted: list[int] = field(default_factory=list)  # plans that gained a run
 
-    def reshape(self, node: int, day: int, *, unsettles: bool = True) -> None:
-        if day < self.reshaped.get(node, day + 1):
-            self.reshaped[node] = day
-        if unsettles and day < self.unsettled.get(node, day + 1):
-            self.unsettled[node] = day
+    def reshape(self, nodes: ArrayLike, days: ArrayLike, *, unsettles: bool = True) -> None:
+        """Each node has gained or lost a row on its day."""
+        nodes, days = np.broadcast_arrays(nodes, days)
+        latest_first = np.argsort(-days, kind="stable")
+        first_days = dict(zip(nodes[latest_first].tolist(), days[latest_first].tolist(), strict=True))
+        for known in (self.reshaped, self.unsettled) if unsettles else (self.reshaped,):
+            earlier = {node: known[node] for node in known.keys() & first_days.keys() if known[node] < first_days[node]}
+            known.update(first_days)
+            known.update(earlier)

@@ -1,11 +1,12 @@
 """What rules, baselines and scans hand to the notifiers."""
 
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from rules.model import InstanceKey
+from rules.model import NO_ROW, InstanceKey
 
 
 class AlertKey(NamedTuple):
@@ -64,18 +65,27 @@ class Finding(Struct, gc=False):
     ended_at: float | None = None
     recurred_at: float | None = None  # the latest failure, where one alert spans several
     instance: InstanceKey | None = None
-    waiting_for: tuple[InstanceKey, ...] = ()  # a cycle's own unfinished instances, whose blockers are its causes
-    owner: str = ""  # of an alert with no instance
+    row: int = NO_ROW  # the instance's, where it is at hand: it saves looking it up
     facts: Facts = Facts()
     rerunning: bool = False  # holds reminders
+    waiting_for: tuple[InstanceKey, ...] = ()  # a cycle's own unfinished instances, whose blockers are its causes
+    owner: str = ""  # of an alert with no instance
     quietly: bool = False  # the alert ends without a message
     expires_at: float | None = None  # for an alert with no instance; None: never
-    row: int | None = None  # the instance's, where it is at hand: it saves looking it up
+
+
+def instance_alert_keys(rule: str, kind: str, instances: Iterable[InstanceKey]) -> list[AlertKey]:
+    new: Any = tuple.__new__  # twice as quick as calling the class
+    return [new(AlertKey, (rule, kind, it[0], _scope(it[1:]))) for it in instances]
 
 
 def instance_scope(key: InstanceKey) -> str:
-    """It ends with the run, so cutting that off gives the scope of the plan whose place the instance took."""
     return _scope(key[1:])
+
+
+def plan_scope(key: InstanceKey) -> str:
+    """That of the plan whose place the instance may have taken."""
+    return _scope((key.scheduled_at, "", key.type, 0))
 
 
 @lru_cache(maxsize=8192)

@@ -1,6 +1,6 @@
 """Nodes and the edges between them. A node is known by a number that it keeps for as long as the graph lives."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -37,6 +37,7 @@ class Graph:
         self.edges: dict[str, set[Edge]] = {}
         # By source: its nodes that are left out, because another source had those names first.
         self.clashes: dict[str, dict[str, None]] = {}
+        self._own: dict[str, dict[str, int]] = {}  # by source: its nodes that exist, by name
         self._same_cycle_parents: list[tuple[int, ...]] = []
         self._overridden: dict[int, set[Edge]] = {}
         self._ends: tuple[NDArray[np.int32], NDArray[np.int32]] | None = None
@@ -61,7 +62,7 @@ class Graph:
         return node
 
     def put_nodes(self, source: str, nodes: Iterable[Node], delta: GraphDelta, *, whole: bool = False) -> None:
-        listed = set()
+        listed, own = set(), self._own.setdefault(source, {})
         if whole:
             self.clashes.pop(source, None)
         for spec in nodes:
@@ -77,6 +78,7 @@ class Graph:
                 if (old.schedule, old.paused) != (spec.schedule, spec.paused):
                     delta.rescheduled.add(node)
             else:
+                own[spec.name] = node
                 delta.added.add(node)
                 if source in self.clashes:
                     self.clashes[source].pop(spec.name, None)
@@ -84,10 +86,19 @@ class Graph:
             delta.nodes.add(node)
             delta.restored.discard(node)
         if whole:
-            for node in [node for node in self if self.source[node] == source and node not in listed]:
+            for node in set(own.values()) - listed:
+                del own[self.nodes[node].name]
                 self.exists[node] = False
                 delta.nodes.add(node)
                 delta.restored.discard(node)
+
+    def declare(self, source: str, names: list[str], delta: GraphDelta) -> NDArray[np.intp]:
+        """The source's node of each name, which is added if need be; -1 where another source has the name."""
+        own = self._own.setdefault(source, {})
+        if None in (nodes := list(map(own.get, names))):
+            self.put_nodes(source, map(Node, dict.fromkeys(name for name in names if name not in own)), delta)
+            nodes = [own.get(name, -1) for name in names]
+        return np.array(nodes, np.intp)
 
     def put_edges(self, source: str, edges: Iterable[Edge], delta: GraphDelta, *, whole: bool = False) -> None:
         old = self.edges.setdefault(source, set())
@@ -136,21 +147,17 @@ class Graph:
         return self._ends
 
     def with_ancestors(self, nodes: Iterable[int]) -> set[int]:
-        found = set(nodes)
-        todo = list(found)
-        while todo:
-            for parent, _ in self.parents[todo.pop()]:
-                if parent not in found and self.exists[parent]:
-                    found.add(parent)
-                    todo.append(parent)
-        return found
+        return self._reach(nodes, lambda node: [parent for parent, _ in self.parents[node]])
 
     def with_descendants(self, nodes: Iterable[int]) -> set[int]:
+        return self._reach(nodes, self.children.__getitem__)
+
+    def _reach(self, nodes: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
         found = set(nodes)
         todo = list(found)
         while todo:
-            for child in self.children[todo.pop()]:
-                if child not in found and self.exists[child]:
-                    found.add(child)
-                    todo.append(child)
+            for other in neighbours(todo.pop()):
+                if other not in found and self.exists[other]:
+                    found.add(other)
+                    todo.append(other)
         return found

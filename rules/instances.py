@@ -1,27 +1,31 @@
 """Instances, one to a row of parallel arrays.
 
-Each column is a memoryview: indexing it gives a plain number quickly, and `np.asarray(column)` gives the whole column
-without a copy. Adding a row may replace the columns, and a removed row's number is used again.
+Each column is a memoryview, because indexing one gives a plain number quickly; `column` gives it whole, as an array.
+Adding rows may replace the columns, and a removed row's number is used again.
 """
 
 import sys
 from array import array
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
-from itertools import count
-from math import nan
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import repeat
+from math import inf, nan
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rules.model import DONE, PENDING, WATCH_WINDOW, Attempt, Instance, InstanceKey, Status
+from rules.calendar import day_of
+from rules.columns import STATUSES, Attempts, Keys, Mask, Objects, Records, Rows, Times, blanks, is_given, objects
+from rules.model import DONE, PENDING, PERIODIC, WATCH_WINDOW, Attempt, InstanceKey
+from rules.model import NO_ROW as NO_ROW
 
-NO_ROW = -1
 _FIRST_CAPACITY = 1024
 _NO_ROWS: Sequence[int] = ()
-_NO_ATTEMPT = Attempt()
-_STATUSES: tuple[Status | None, ...] = (None, *Status)
+_OF_ATTEMPT = ("queued", "started", "ended", "outcome")
 # name: type, and the value in an unused row
 _COLUMNS: dict[str, tuple[str, float]] = {
     "node": ("i4", 0),
@@ -72,8 +76,8 @@ class Instances:
     watched_until: "memoryview[float]"
 
     def __init__(self) -> None:
-        for name, (kind, _) in _COLUMNS.items():
-            setattr(self, name, np.empty(0, kind).data)
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._grow(0)
         self.run: list[str] = []
         self.attempt_id: list[str] = []
         # What few rows have.
@@ -82,7 +86,8 @@ class Instances:
         self.note: dict[int, str] = {}
         self.undone: dict[int, float] = {}
         self.stated_upstream: dict[int, tuple[InstanceKey, ...]] = {}
-        self._by_node: dict[int, array[int]] = {}
+        self._last_scheduled: Times = np.empty(0)  # by node
+        self._by_node: defaultdict[int, array[int]] = defaultdict(partial(array, "i"))
         self._last_asked: dict[int, DayRuns] = {}  # by node: pairing asks for the same day again and again
         self._free: list[int] = []
 
@@ -91,7 +96,7 @@ class Instances:
 
     def column(self, name: str) -> NDArray[Any]:
         """A column, cut to the rows that have ever been used."""
-        return np.asarray(getattr(self, name))[: len(self.run)]
+        return self._arrays[name][: len(self.run)]
 
     def unfinished(self) -> list[int]:
         status = self.column("status")
@@ -115,10 +120,10 @@ class Instances:
             runs = self._last_asked[node] = DayRuns(day, instance_type, array("i", rows), times)
         return runs
 
-    def set_days(self, node: int, day_of: Callable[[float], int]) -> None:
-        self._last_asked.pop(node, None)
-        for row in self.of_node(node):
-            self.day[row] = day_of(self.scheduled[row])
+    def set_days(self, zone: ZoneInfo) -> None:
+        used = self.column("status") > 0
+        self.column("day")[used] = days_of(self.column("scheduled")[used], zone)
+        self._last_asked.clear()
 
     def at(self, node: int, scheduled: float) -> Sequence[int]:
         rows = self._by_node.get(node)
@@ -139,6 +144,10 @@ class Instances:
                 return [row for row in self.at(node, scheduled[rows[position]]) if types[row] == instance_type]
         return []
 
+    def is_first_of_day(self, row: int) -> bool:
+        rows = self._by_node[self.node[row]]
+        return rows[0] == row or self.day[rows[rows.index(row) - 1]] != self.day[row]
+
     def ordinal(self, row: int) -> int:
         """Which of its node's instances that day it is, from 1. Mapped siblings share a number."""
         return bisect_right(self.runs_on(self.node[row], self.day[row], self.type[row]).times, self.scheduled[row])
@@ -150,66 +159,52 @@ class Instances:
                 return row
         return NO_ROW
 
-    def add(self, node: int, scheduled: float, day: int, instance_type: int, run: str = "", part: int = 0) -> int:
-        """A new row that is `pending`, with no attempt."""
-        if self._free:
-            row = self._free.pop()
-            self.run[row] = sys.intern(run)
-        else:
-            row = len(self.run)
-            if row == len(self.node):
-                self._grow()
-            self.run.append(sys.intern(run))
-            self.attempt_id.append("")
-        self.node[row], self.day[row], self.type[row], self.part[row] = node, day, instance_type, part
-        self.scheduled[row] = scheduled
-        self.status[row], self.derived[row] = PENDING, True
-        self.watched_until[row] = scheduled + WATCH_WINDOW
-        self._index(node, row, scheduled)
-        self._last_asked.pop(node, None)
-        return row
+    def last_scheduled(self, nodes: Rows) -> Times:
+        """For each node, a time that none of its rows is scheduled after."""
+        if (more := nodes.max(initial=0) + 1 - len(self._last_scheduled)) > 0:
+            self._last_scheduled = np.append(self._last_scheduled, np.full(more + len(self._last_scheduled), -inf))
+        return self._last_scheduled[nodes]
 
-    def load(self, nodes: Sequence[int], days: ArrayLike, records: Sequence[Instance]) -> NDArray[np.intp]:
-        """New rows for stored instances, a column at a time: a restart brings millions."""
-        first = len(self.run)
-        self._last_asked.clear()
-        while first + len(records) > len(self.node):
-            self._grow()
-        keys = [record.key for record in records]
-        latest = [record.attempts[-1] if record.attempts else _NO_ATTEMPT for record in records]
-        scheduled, status = [key[1] for key in keys], _small([record.status for record in records])
-        self.run += [sys.intern(key[2]) for key in keys]
-        self.attempt_id += [sys.intern(attempt.id) for attempt in latest]
-        columns: dict[str, Any] = {
-            "node": nodes,
-            "scheduled": scheduled,
-            "day": days,
-            "type": _small([key[3] for key in keys]),
-            "part": [key[4] for key in keys],
-            "status": status,
-            "derived": status == PENDING.value,
-            "tries": [len(record.attempts) for record in records],
-            "queued": [nan if attempt.queued_at is None else attempt.queued_at for attempt in latest],
-            "started": [nan if attempt.started_at is None else attempt.started_at for attempt in latest],
-            "ended": [nan if attempt.ended_at is None else attempt.ended_at for attempt in latest],
-            "outcome": _small([attempt.outcome or 0 for attempt in latest]),
-            "changed": [record.changed_at for record in records],
-            "watched_until": [record.watched_until for record in records],
-        }
-        for name, values in columns.items():
-            column = self.column(name)
-            column[first:] = np.fromiter(values, column.dtype, len(records)) if isinstance(values, list) else values
-        for row, node, time, record, attempt in zip(count(first), nodes, scheduled, records, latest):
-            self._index(node, row, time)
-            if attempt.message or len(record.attempts) > 1:
-                self.set_attempts(row, record.attempts)
-            if record.undone_at is not None:
-                self.undone[row] = record.undone_at
-            if record.note:
-                self.note[row] = record.note
-            if record.upstream is not None:
-                self.stated_upstream[row] = record.upstream
-        return np.arange(first, len(self.run))
+    def add(self, nodes: Rows, scheduled: Times, days: ArrayLike, keys: Keys | None = None) -> Rows:
+        """New rows that are `pending`, with no attempt. Without `keys` they are plans."""
+        rows, column = self._take_rows(len(nodes)), self.column
+        column("node")[rows], column("scheduled")[rows], column("day")[rows] = nodes, scheduled, days
+        column("status")[rows], column("derived")[rows] = PENDING.value, True
+        column("watched_until")[rows] = scheduled + WATCH_WINDOW
+        if keys is None:
+            column("type")[rows], column("planned")[rows] = PERIODIC.value, True
+        else:
+            column("type")[rows], column("part")[rows] = keys.type, keys.part
+            for row, run in _pairs(rows, keys.run):
+                self.run[row] = sys.intern(run)
+        self._index(nodes, rows, scheduled)
+        return rows
+
+    def load(self, nodes: Rows, records: Records, zone: ZoneInfo) -> Rows:
+        """New rows for stored instances."""
+        keys, column = records.keys, self.column
+        rows = self.add(nodes, keys.scheduled, days_of(keys.scheduled, zone), keys)
+        column("status")[rows], column("derived")[rows] = records.status, records.status == PENDING.value
+        column("changed")[rows], column("watched_until")[rows] = records.changed, records.watched_until
+        self.set_attempts(rows, records.tries, records.latest, records.earlier)
+        self.undone.update(_pairs(rows, records.undone, ~np.isnan(records.undone)))
+        self.note.update(_pairs(rows, records.note))
+        self.stated_upstream.update(_pairs(rows, records.upstream, is_given(records.upstream)))
+        return rows
+
+    def records(self, rows: Rows, keys: Keys) -> Records:
+        """The instances as they are stored."""
+        column = self.column
+        return Records(
+            keys,
+            np.where(column("derived")[rows], PENDING.value, column("status")[rows]),
+            *self.attempts_of(rows),
+            column("changed")[rows],
+            column("watched_until")[rows],
+            _gather(self.undone, rows, nan).astype(float),
+            _gather(self.note, rows, ""),
+            _gather(self.stated_upstream, rows, None),
+        )
 
     def remove(self, rows: Sequence[int]) -> None:
         gone = set(rows)
@@ -237,25 +232,30 @@ class Instances:
             queued if queued == queued else None,
             started if started == started else None,
             ended if ended == ended else None,
-            _STATUSES[self.outcome[row]],
+            STATUSES[self.outcome[row]],
             self.message.get(row, ""),
         )
         return (*self.earlier[row], latest) if self.tries[row] > 1 else (latest,)
 
-    def set_attempts(self, row: int, attempts: tuple[Attempt, ...]) -> None:
-        latest = attempts[-1]
-        self.tries[row] = len(attempts)
-        self.attempt_id[row] = sys.intern(latest.id)
-        self.queued[row] = nan if latest.queued_at is None else latest.queued_at
-        self.started[row] = nan if latest.started_at is None else latest.started_at
-        self.ended[row] = nan if latest.ended_at is None else latest.ended_at
-        self.outcome[row] = latest.outcome or 0
-        if len(attempts) > 1:
-            self.earlier[row] = attempts[:-1]
-        if latest.message:
-            self.message[row] = latest.message
-        else:
-            self.message.pop(row, None)
+    def attempts_of(self, rows: Rows) -> tuple[NDArray[np.int32], Attempts, Objects]:
+        """As `columns.split` gives them."""
+        ids, numbers = self.attempt_id, {name: self.column(name)[rows] for name in _OF_ATTEMPT}
+        latest = Attempts(
+            objects([ids[row] for row in rows.tolist()]), message=_gather(self.message, rows, ""), **numbers
+        )
+        return self.column("tries")[rows], latest, _gather(self.earlier, rows, None)
+
+    def set_attempts(self, rows: Rows, tries: ArrayLike, latest: Attempts, earlier: Objects | None = None) -> None:
+        if earlier is not None:
+            for row, attempts in _pairs(rows, earlier):
+                self.earlier[row], self.attempt_id[row] = attempts, ""
+                self.message.pop(row, None)
+        self.column("tries")[rows] = tries
+        for name in _OF_ATTEMPT:
+            self.column(name)[rows] = getattr(latest, name)
+        for row, id_ in _pairs(rows, latest.id):
+            self.attempt_id[row] = sys.intern(id_)
+        self.message.update(_pairs(rows, latest.message))
 
     def done_since(self, row: int, moment: float) -> float | None:
         """When the instance became done: a time no later than `moment` if it was done then, else the first time
@@ -272,23 +272,46 @@ class Instances:
         # Marked as done by hand, with no attempt to show for it.
         return self.changed[row] if is_done else None
 
-    def _index(self, node: int, row: int, scheduled: float) -> None:
-        rows = self._by_node.get(node)
-        if not rows:
-            self._by_node[node] = array("i", (row,))
-        elif self.scheduled[rows[-1]] <= scheduled:
-            rows.append(row)
-        else:
-            rows.insert(bisect_right(rows, scheduled, key=self.scheduled.__getitem__), row)
+    def _index(self, nodes: Rows, rows: Rows, scheduled: Times) -> None:
+        in_time, by_node, time_of = np.argsort(scheduled, kind="stable"), self._by_node, self.scheduled.__getitem__
+        nodes, rows, scheduled = nodes[in_time], rows[in_time], scheduled[in_time]
+        is_last = scheduled >= self.last_scheduled(nodes)
+        for node, row in zip(nodes[~is_last].tolist(), rows[~is_last].tolist(), strict=True):
+            insort(by_node[node], row, key=time_of)
+        for node, row in zip(nodes[is_last].tolist(), rows[is_last].tolist(), strict=True):
+            by_node[node].append(row)
+        np.maximum.at(self._last_scheduled, nodes, scheduled)
+        for node in self._last_asked.keys() & nodes.tolist() if self._last_asked else ():
+            del self._last_asked[node]
 
-    def _grow(self) -> None:
-        size = len(self.node)
+    def _take_rows(self, count: int) -> Rows:
+        reused = self._free[: -count - 1 : -1]
+        del self._free[len(self._free) - len(reused) :]
+        first, more = len(self.run), count - len(reused)
+        self.run += [""] * more
+        self.attempt_id += [""] * more
+        if len(self.run) > len(self.node):
+            self._grow(max(_FIRST_CAPACITY, len(self.run) * 3 // 2))
+        return np.concatenate([np.array(reused, np.intp), np.arange(first, first + more)])
+
+    def _grow(self, capacity: int) -> None:
         for name, (kind, blank) in _COLUMNS.items():
-            grown = np.full(max(_FIRST_CAPACITY, size + size // 2), blank, kind)
-            grown[:size] = getattr(self, name)
+            grown, old = np.full(capacity, blank, kind), self._arrays.get(name, ())
+            grown[: len(old)] = old
+            self._arrays[name] = grown
             setattr(self, name, grown.data)
 
 
-def _small(members: Sequence[int]) -> NDArray[np.int8]:
-    """NumPy is slow to read the members of an enum, and `bytes` is not."""
-    return np.frombuffer(bytes(members), np.int8)
+def days_of(moments: Times, zone: ZoneInfo) -> NDArray[np.int32]:
+    distinct, which = np.unique(moments, return_inverse=True)
+    return np.array([day_of(moment, zone) for moment in distinct.tolist()], np.int32)[which]
+
+
+def _pairs(rows: Rows, values: NDArray[Any], chosen: Mask | None = None) -> Iterable[tuple[int, Any]]:
+    """The chosen rows, each with its value. Left out: those whose value is not empty."""
+    chosen = values.astype(bool) if chosen is None else chosen
+    return zip(rows[chosen].tolist(), values[chosen].tolist(), strict=True)
+
+
+def _gather(sparse: Mapping[int, object], rows: Rows, blank: object) -> Objects:
+    return objects(list(map(sparse.get, rows.tolist(), repeat(blank)))) if sparse else blanks(len(rows), blank)

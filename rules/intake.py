@@ -1,18 +1,48 @@
 """Merging a source's reports into the instances."""
 
 import sys
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+from operator import ne
 from zoneinfo import ZoneInfo
 
-from msgspec.structs import replace
+import numpy as np
 
-from rules.attempts import merge_attempt, status_after
-from rules.calendar import day_of
+from rules.attempts import merge_attempt
+from rules.columns import Keys, Mask, Reports, Rows, Small, Times, is_given, joined, split, truths
 from rules.delta import Delta
-from rules.instances import NO_ROW, Instances
-from rules.model import DONE, FAILED, PENDING, WATCH_WINDOW, Attempt, InstanceKey, Report
+from rules.instances import Instances, days_of
+from rules.model import DONE, FAILED, NO_ROW, PENDING, RUNNING, WATCH_WINDOW, InstanceKey, Report
 
 MESSAGE_LIMIT = 8000
 _LAST_TIME = float(2**37)  # past the year 6000
+
+Refuse = Callable[[str, Exception], None]
+"""Is told the node of a report that makes no sense, and why."""
+
+
+def in_columns(reports: Sequence[Report], refuse: Refuse) -> Iterator[Reports]:
+    try:
+        if reports:
+            yield Reports.of(reports)
+    except Exception as error:  # halving finds the one whose values no column can hold
+        if half := len(reports) // 2:
+            yield from in_columns(reports[:half], refuse)
+            yield from in_columns(reports[half:], refuse)
+        else:
+            refuse(reports[0].key.node, error)
+
+
+def sound(reports: Reports, refuse: Refuse) -> Reports:
+    keys, attempts = reports.keys, reports.attempts
+    moments = np.stack([attempts.queued, attempts.started, attempts.ended, keys.scheduled])
+    is_wrong = ((moments < 0) | (moments >= _LAST_TIME)).any(0) | np.isnan(keys.scheduled) | (keys.part < 0)
+    for name in keys.node[is_wrong].tolist():
+        refuse(name, ValueError("its times or its part are impossible"))
+    # The end of a log says why it failed, so a long message loses its start.
+    has_message = attempts.message.astype(bool)
+    attempts.message[has_message] = [message[-MESSAGE_LIMIT:] for message in attempts.message[has_message].tolist()]
+    return reports[~is_wrong]
 
 
 class Intake:
@@ -21,38 +51,52 @@ class Intake:
     def __init__(self, instances: Instances, delta: Delta, now: float, zone: ZoneInfo) -> None:
         self._rows, self._delta, self._now, self._zone = instances, delta, now, zone
 
-    def merge(self, node: int, report: Report) -> None:
-        """Raises ValueError, and then has changed nothing."""
-        rows, attempt = self._rows, report.attempt and _checked(report.attempt)
-        row, is_new = self._row_for(node, report.key)
-        if not (is_new or attempt or report.status or report.upstream is not None):
-            return
-        known = () if is_new else rows.attempts(row)
-        attempts = merge_attempt(known, attempt) if attempt else known
-        latest = attempts[-1] if attempts else None
-        before = PENDING if rows.derived[row] else rows.status[row]
-        status = report.status or status_after(latest)
-        has_new_attempt = attempts != known
-        if has_new_attempt:
-            rows.set_attempts(row, attempts)
-        if is_new or has_new_attempt:
-            # Dated by the attempt's own times, so that imported history stays old.
-            recorded = latest and (latest.ended_at or latest.started_at or latest.queued_at)
-            self._touch(row, recorded or rows.scheduled[row])
-        elif status != before:
-            self._touch(row, self._now)
-        if status != before:
-            self._set_status(row, before, status)
-        is_annotated = (report.note or report.upstream is not None or row in rows.note) and self._annotate(row, report)
-        if is_new or has_new_attempt or status != before or is_annotated:
-            self._delta.reported[row] = report.key
-            self._delta.changed.add(row)
+    def merge(self, nodes: Rows, reports: Reports) -> None:
+        """As if one after another: an instance's second report goes in a second round, and so on."""
+        for picked in _rounds(nodes, reports.keys):
+            self._merge(nodes[picked], reports[picked])
 
-    def _row_for(self, node: int, key: InstanceKey) -> tuple[int, bool]:
-        """The instance's row, and whether this is the source's first word of it."""
-        _, scheduled, run, instance_type, part = key
-        if not (0.0 <= scheduled < _LAST_TIME and 0 <= part < 2**31):
-            raise ValueError(f"{scheduled} is not a time, or {part} is not a part")
+    def _merge(self, nodes: Rows, told: Reports) -> None:
+        """Each report is of another instance."""
+        column = self._rows.column
+        rows, is_new = self._rows_for(nodes, told.keys)
+        is_dated = is_new | self._merge_attempts(rows, told)
+        before = np.where(column("derived")[rows], PENDING.value, column("status")[rows])
+        status = np.where(told.status, told.status, self._status_of_latest_attempt(rows))
+        has_upstream = is_given(told.upstream)
+        # A report that only says "it exists" has nothing to add to what is known.
+        says_more = is_new | told.has_attempt | (told.status > 0) | has_upstream
+        has_moved = says_more & (status != before)
+
+        self._touch(rows[is_dated], self._recorded_at(rows[is_dated]))
+        self._touch(rows[has_moved & ~is_dated], self._now)
+        self._set_status(rows[has_moved], before[has_moved], status[has_moved])
+        has_changed, noted = is_dated | has_moved, self._rows.note
+        has_note = told.note.astype(bool) | (truths(map(noted.get, rows.tolist())) if noted else False)
+        for place in np.flatnonzero(says_more & (has_note | has_upstream)).tolist():
+            has_changed[place] |= self._annotate(int(rows[place]), told.note[place], told.upstream[place])
+        changed = rows[has_changed].tolist()
+        self._delta.reported.update(changed)
+        self._delta.changed.update(changed)
+
+    def _rows_for(self, nodes: Rows, keys: Keys) -> tuple[Rows, Mask]:
+        """Each instance's row, and whether this is the source's first word of it."""
+        rows, is_new = np.full(len(keys), NO_ROW), np.ones(len(keys), bool)
+        may_exist = keys.scheduled <= self._rows.last_scheduled(nodes)
+        if may_exist.any():
+            columns = nodes, keys.scheduled, keys.run, keys.type, keys.part
+            rows[may_exist], is_new[may_exist] = zip(
+                *map(self._claim, *(column[may_exist].tolist() for column in columns)), strict=True
+            )
+        if (is_missing := rows == NO_ROW).any():
+            nodes, keys = nodes[is_missing], keys[is_missing]
+            days = days_of(keys.scheduled, self._zone)
+            rows[is_missing] = self._rows.add(nodes, keys.scheduled, days, keys)
+            self._delta.reshape(nodes, days)
+        return rows, is_new
+
+    def _claim(self, node: int, scheduled: float, run: str, instance_type: int, part: int) -> tuple[int, bool]:
+        """The instance's own row, else the plan whose place it takes, else none."""
         rows, plan = self._rows, NO_ROW
         for row in rows.at(node, scheduled):
             if rows.type[row] != instance_type:
@@ -61,50 +105,73 @@ class Intake:
                 plan = row
             elif rows.run[row] == run and rows.part[row] == part:
                 return row, False
-        if plan == NO_ROW:
-            day = day_of(scheduled, self._zone)
-            self._delta.reshape(node, day)
-            return rows.add(node, scheduled, day, instance_type, run, part), True
-        rows.planned[plan], rows.run[plan], rows.part[plan] = False, sys.intern(run), part
-        if run:
-            self._delta.adopted.append(plan)
+        if plan != NO_ROW:
+            rows.planned[plan], rows.run[plan], rows.part[plan] = False, sys.intern(run), part
+            if run:
+                self._delta.adopted.append(plan)
         return plan, True
 
-    def _touch(self, row: int, moment: float) -> None:
-        rows, changed = self._rows, moment if moment < self._now else self._now
-        if not changed < rows.changed[row]:
-            rows.changed[row] = changed
-            if changed + WATCH_WINDOW > rows.watched_until[row]:
-                rows.watched_until[row] = changed + WATCH_WINDOW
+    def _merge_attempts(self, rows: Rows, told: Reports) -> Mask:
+        """Whose attempts have changed."""
+        is_later = told.has_attempt & (self._rows.column("tries")[rows] > 0)
+        has_changed = told.has_attempt & ~is_later
+        self._rows.set_attempts(rows[has_changed], 1, told.attempts[has_changed])
+        if is_later.any():
+            known = joined(*self._rows.attempts_of(rows[is_later]))
+            merged = list(map(merge_attempt, known, told.attempts[is_later].each()))
+            has_changed[is_later] = differs = truths(map(ne, merged, known))
+            self._rows.set_attempts(rows[is_later][differs], *split(list(compress(merged, differs.tolist()))))
+        return has_changed
 
-    def _set_status(self, row: int, before: int, status: int) -> None:
-        rows = self._rows
-        rows.status[row], rows.derived[row], rows.waits_on[row] = status, status is PENDING, NO_ROW
-        if status >= DONE or status is FAILED:
-            self._delta.finished.append(row)
-        if before >= DONE > status:
-            rows.undone[row] = rows.changed[row]
-        if (before >= DONE or before == FAILED) and status < DONE:
-            self._delta.unfinished.append(row)
+    def _status_of_latest_attempt(self, rows: Rows) -> Small:
+        outcome, started = self._rows.column("outcome")[rows], self._rows.column("started")[rows]
+        return np.where(outcome, outcome, np.where(np.isnan(started), PENDING.value, RUNNING.value))
 
-    def _annotate(self, row: int, report: Report) -> bool:
+    def _recorded_at(self, rows: Rows) -> Times:
+        """By the latest attempt's own times, so that imported history stays old."""
+        moments: Times = self._rows.column("scheduled")[rows]
+        for name in ("queued", "started", "ended"):
+            times = self._rows.column(name)[rows]
+            moments = np.where(times > 0, times, moments)
+        return moments
+
+    def _touch(self, rows: Rows, moments: Times | float) -> None:
+        changed, watched_until = self._rows.column("changed"), self._rows.column("watched_until")
+        changed[rows] = latest = np.fmax(changed[rows], np.minimum(moments, self._now))
+        watched_until[rows] = np.maximum(watched_until[rows], latest + WATCH_WINDOW)
+
+    def _set_status(self, rows: Rows, before: Small, status: Small) -> None:
+        column = self._rows.column
+        column("status")[rows], column("derived")[rows] = status, status == PENDING.value
+        column("waits_on")[rows] = NO_ROW
+        is_done, was_done = status >= DONE, before >= DONE
+        self._delta.finished += rows[is_done | (status == FAILED.value)].tolist()
+        self._delta.unfinished += rows[(was_done | (before == FAILED.value)) & ~is_done].tolist()
+        for row in rows[was_done & ~is_done].tolist():
+            self._rows.undone[row] = self._rows.changed[row]
+
+    def _annotate(self, row: int, note: str, upstream: tuple[InstanceKey, ...] | None) -> bool:
         """Whether its note or its stated upstream changed."""
         rows = self._rows
-        has_changed = report.note != rows.note.pop(row, "")
-        if report.note:
-            rows.note[row] = report.note
-        if report.upstream is not None and report.upstream != rows.stated_upstream.get(row):
-            rows.stated_upstream[row] = report.upstream
+        has_changed = note != rows.note.pop(row, "")
+        if note:
+            rows.note[row] = note
+        if upstream is not None and upstream != rows.stated_upstream.get(row):
+            rows.stated_upstream[row] = upstream
             self._delta.repaired.add(rows.node[row])
             return True
         return has_changed
 
 
-def _checked(attempt: Attempt) -> Attempt:
-    for time in (attempt.queued_at, attempt.started_at, attempt.ended_at):
-        if time is not None and not 0.0 <= time < _LAST_TIME:
-            raise ValueError(f"{time} is not a time")
-    # The end of a log says why it failed, so a long message loses its start.
-    if len(attempt.message) <= MESSAGE_LIMIT:
-        return attempt
-    return replace(attempt, message=attempt.message[-MESSAGE_LIMIT:])
+def _rounds(nodes: Rows, keys: Keys) -> list[Rows | slice]:
+    if np.bincount(nodes).max(initial=0) <= 1:
+        return [slice(None)]
+    runs = keys.run.tolist()
+    numbers = {run: number for number, run in enumerate(dict.fromkeys(runs))}
+    identity = np.fromiter(map(numbers.__getitem__, runs), int, len(runs)), keys.part, keys.type, keys.scheduled, nodes
+    order = np.lexsort(identity)
+    is_first, places = np.ones(len(order), bool), np.arange(len(order))
+    is_first[1:] = np.any([column[order[1:]] != column[order[:-1]] for column in identity], axis=0)
+    turn = np.empty_like(places)
+    turn[order] = places - np.maximum.accumulate(places * is_first)
+    return [*np.split(np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1])]

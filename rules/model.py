@@ -1,14 +1,18 @@
 """The words that sources, rules and the store share. Times are seconds since the epoch, durations seconds."""
 
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from rules.columns import Reports
 
 MINUTE = 60
 HOUR = 3600
 DAY = 86400
 WATCH_WINDOW = 48 * HOUR
+NO_ROW = -1  # in the snapshot, an instance is known by its row
 
 
 class Labelled(IntEnum):
@@ -170,6 +174,7 @@ class Changes(Struct, kw_only=True):
     edges: list[Edge] = []
     whole_graph: bool = False  # the source's other nodes and edges are gone
     reports: list[Report] = []  # a node that nobody has declared is declared by its first report
+    columns: "Reports | None" = None  # more reports, from a source that reads them in bulk
     removed: list[InstanceKey] = []
     samples: list[Sample] = []
     scheduler_alive: bool | None = None  # None: as before

@@ -4,7 +4,7 @@ A plan lapses once a later run of its node is done. It stays as a skipped row, s
 their numbers and their pairs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import Protocol
 
@@ -54,15 +54,17 @@ class Planner:
         for node in changes.nodes:
             if not graph.exists[node]:
                 self._total_a_day -= self._runs_a_day.pop(node, 0)
+        wanted: dict[int, Sequence[float]] = {}
         for node in sorted(todo):
             try:
-                self._replan(node, last_day)
+                wanted[node] = self._replan(node, last_day)
             except Exception as error:
                 snapshot.mishaps.note(f'the schedule of "{graph.nodes[node].name}"', error)
         if self._last_day is not None and last_day > self._last_day:
             days = range(max(self._last_day + 1, last_day - LONGEST_LOOK_BACK // DAY), last_day + 1)
             for node in sorted(self._runs_a_day.keys() - todo):
-                self._add(node, [time for day in days for time in self._times(node, day)])
+                wanted[node] = [time for day in days for time in self._times(node, day)]
+        self._add(wanted)
         self._last_day = max(last_day, self._last_day or 0)
 
     def _lapse(self) -> None:
@@ -117,17 +119,18 @@ class Planner:
             return ()
         return times_on(spec.schedule, day, self._snapshot.zone)
 
-    def _replan(self, node: int, last_day: int) -> None:
+    def _replan(self, node: int, last_day: int) -> list[float]:
+        """The times that the node promises. Its plans for any others are removed."""
         snapshot, rows, spec = self._snapshot, self._snapshot.instances, self._snapshot.graph.nodes[node]
         if not snapshot.graph.exists[node] or (spec.schedule is None and node not in self._runs_a_day):
-            return
+            return []
         is_admitted = self._admit(node, len(self._times(node, last_day)))
         wanted = list(self._promised(node, last_day)) if is_admitted else []
         if plans := [row for row in rows.of_node(node) if rows.planned[row]]:
             times = set(wanted)
             flipped = {row for row in plans if rows.status[row] < DONE and (rows.status[row] == FROZEN) != spec.paused}
             snapshot.remove([row for row in plans if rows.scheduled[row] not in times or row in flipped])
-        self._add(node, wanted)
+        return wanted
 
     def _admit(self, node: int, runs_a_day: int) -> bool:
         self._total_a_day -= self._runs_a_day.pop(node, 0)
@@ -153,17 +156,27 @@ class Planner:
     def _is_due_after(self, moment: float, node: int, time: float, day: int) -> bool:
         return any((watch.latest_deadline(node, time, day) or 0) > moment for watch in (self._rules, self._baselines))
 
-    def _add(self, node: int, times: list[float]) -> None:
+    def _add(self, wanted: Mapping[int, Sequence[float]]) -> None:
+        """Plan each of a node's times that has no instance."""
+        rows, nodes, backdated = self._snapshot.instances, [], []
+        times: list[float] = []
+        for node, promised in wanted.items():
+            own = rows.of_node(node)
+            if promised and own and promised[0] <= rows.scheduled[own[-1]]:
+                known = {rows.scheduled[row] for row in own if rows.type[row] == PERIODIC}
+                if promised := [time for time in promised if time not in known]:
+                    backdated += [node] * (promised[0] < max(known, default=-inf))
+            nodes += [node] * len(promised)
+            times += promised
+        self._snapshot.plan(nodes, times)
+        for node in backdated:
+            self._lapse_unless_due(node)
+
+    def _lapse_unless_due(self, node: int) -> None:
         snapshot, rows = self._snapshot, self._snapshot.instances
-        scheduled, types = rows.scheduled, rows.type
-        known = {scheduled[row] for row in rows.of_node(node) if types[row] == PERIODIC} if times else set()
-        missing = [time for time in times if time not in known]
-        for time in missing:
-            snapshot.plan(node, time, frozen=snapshot.graph.nodes[node].paused)
-        if missing and missing[0] < max(known, default=-inf):
-            judged_until = snapshot.source_of(node).read_before
-            for row, later in self._overtaken(node):
-                if (self._baselines.latest_deadline(node, rows.scheduled[row], rows.day[row]) or 0) > judged_until:
-                    self._held.add(row)
-                elif row not in self._held:
-                    snapshot.lapse(row, rows.changed[later])
+        judged_until = snapshot.source_of(node).read_before
+        for row, later in self._overtaken(node):
+            if (self._baselines.latest_deadline(node, rows.scheduled[row], rows.day[row]) or 0) > judged_until:
+                self._held.add(row)
+            elif row not in self._held:
+                snapshot.lapse(row, rows.changed[later])

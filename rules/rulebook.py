@@ -1,13 +1,13 @@
 """The rules in force: which nodes each watches, and judging what a tick changed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rules.census import Census
-from rules.findings import AlertKey, Finding, instance_scope
+from rules.findings import AlertKey, Finding, instance_alert_keys
 from rules.instances import NO_ROW
 from rules.memory import Memory
 from rules.model import DONE, FROZEN, RUNNING, InstanceKey
@@ -27,9 +27,8 @@ class Rulebook:
         self._instance_rules: dict[int, tuple[InstanceRule, ...]] = {}  # by node
         self._selections: dict[str, tuple[SelectionRule, NDArray[np.intp]]] = {}
         self._deadlines: defaultdict[str, Timetable[int]] = defaultdict(Timetable)  # by source: each has its own clock
-        self._alerted: dict[int, tuple[str, ...]] = {}  # rows that may have an open alert, and of which rules
+        self._alerted = defaultdict[str, set[int]](set)  # by rule: the rows that may have an open alert
         self._on_stale_data: set[int] = set()
-        self._seeing: dict[tuple[int, ...], dict[str, InstanceRule]] = {}
         self._edited: set[str] = set()
         self._rematched: set[str] = set()
         self._reselected: set[int] = set()
@@ -38,6 +37,8 @@ class Rulebook:
         new = {rule.name: rule for rule in rules}
         self._edited |= {name for name in new.keys() | self.rules.keys() if new.get(name) != self.rules.get(name)}
         self.rules = new
+        for name in self._alerted.keys() - new.keys():
+            del self._alerted[name]
         kept = {rule.memory_key for rule in rules if isinstance(rule, SelectionRule)}
         for key in {f"rule/{rest}" for rest in self._memory.under("rule/")} - kept:
             self._memory.put(key, None)
@@ -46,7 +47,7 @@ class Rulebook:
         """These rules have open alerts on these instances, perhaps from before a restart."""
         for rule, instance in alerts:
             if rule in self.rules and (row := self._snapshot.find(instance)) != NO_ROW:
-                self._alerted[row] = tuple({*self._alerted.get(row, ()), rule})
+                self._alerted[rule].add(row)
 
     def rematch(self, *, baselines_changed: bool) -> None:
         """Match edited rules against every node, and the others against the nodes that changed."""
@@ -76,10 +77,7 @@ class Rulebook:
         return max(filter(None, (rule.latest_deadline(spec, scheduled, day, zone) for rule in rules)), default=None)
 
     def evaluate(self) -> list[Finding]:
-        findings: list[Finding] = []
-        self._seeing = {}
-        for row in self._rows_to_judge():
-            self._judge(row, findings)
+        findings = self._judge_instances()
         if self._selections:
             self.census.begin()
         for name, (rule, nodes) in self._selections.items():
@@ -119,7 +117,7 @@ class Rulebook:
                 rebuilt[id(old), is_gained] = new, old  # holding `old` keeps its id from being reused
             self._instance_rules[node] = rebuilt[id(old), is_gained][0]
 
-    def _rows_to_judge(self) -> list[int]:
+    def _rows_to_judge(self) -> set[int]:
         snapshot, rows = self._snapshot, self._snapshot.instances
         todo = set(snapshot.delta.changed)
         for name, deadlines in self._deadlines.items():
@@ -131,7 +129,7 @@ class Rulebook:
         status = rows.status
         todo.update(row for node in nodes for row in rows.of_node(node) if status[row] < DONE)
         if self._reselected:
-            todo.update(self._alerted)
+            todo.update(*self._alerted.values())
         # On stale data nothing opens and nothing ends, so those rows wait for their source.
         if snapshot.delta.recovered:
             todo, self._on_stale_data = todo | self._on_stale_data, set()
@@ -139,7 +137,7 @@ class Rulebook:
             waiting = {row for row in todo if snapshot.graph.source[rows.node[row]] in stale}
             self._on_stale_data |= waiting
             todo -= waiting
-        return sorted(row for row in todo if status[row])
+        return todo
 
     def _reads_siblings(self, node: int) -> bool:
         return any(rule.reads_siblings for rule in self._instance_rules.get(node, ()))
@@ -150,48 +148,86 @@ class Rulebook:
             return False
         return rows.type[row] in rule.types and rule.watches_day(rows.day[row])
 
-    def _judge(self, row: int, findings: list[Finding]) -> None:
-        snapshot, rows = self._snapshot, self._snapshot.instances
-        alerted, node = self._alerted.pop(row, ()), rows.node[row]
-        rules = self._instance_rules.get(node, ())
-        # All that decides which of them see the instance; most of a tick's instances share it.
-        sort = id(rules), rows.type[row], rows.day[row], rows.planned[row] and rows.status[row]
-        if (seeing := self._seeing.get(sort)) is None:
-            seeing = self._seeing[sort] = {rule.name: rule for rule in rules if self._sees(rule, row)}
-        for name, rule in seeing.items():
+    def _judge_instances(self) -> list[Finding]:
+        rows, findings = self._rows_to_judge(), []
+        # An alerted row that no rule states anything about any longer has an alert to end.
+        unconfirmed = {name: lost for name, alerted in self._alerted.items() if (lost := alerted & rows)}
+        tries, graph = self._snapshot.instances.tries, self._snapshot.graph
+        for alike in self._in_alike_groups(rows):
+            first = alike[0]
+            node = self._snapshot.instances.node[first]
+            for rule in self._instance_rules.get(node, ()):
+                if (tries[first] or rule.judges_untried) and self._sees(rule, first):
+                    findings += self._judge(rule, alike, graph.source[node])
+                    if rule.name in unconfirmed:
+                        unconfirmed[rule.name].difference_update(alike)
+        for name, unwatched in unconfirmed.items():  # which is no recovery
+            findings += self._end(self.rules[name], sorted(unwatched), quietly=True)
+        return findings
+
+    def _in_alike_groups(self, chosen: set[int]) -> Iterable[list[int]]:
+        """Rows that share their source, and all that decides which rules see them."""
+        column, rows = self._snapshot.instances.column, np.sort(np.fromiter(chosen, np.intp, len(chosen)))
+        rows = rows[column("status")[rows] > 0]
+        stands_in_for_pause = (column("planned")[rows] > 0) & (column("status")[rows] == FROZEN.value)
+        sorts = (
+            (column("day")[rows] * 4 + column("type")[rows]) * 4 + stands_in_for_pause * 2 + (column("tries")[rows] > 0)
+        )
+        nodes = column("node")[rows].tolist()
+        rules, sources = (
+            map(id, map(self._instance_rules.get, nodes)),
+            map(self._snapshot.graph.source.__getitem__, nodes),
+        )
+        groups = defaultdict[tuple[int, str, int], list[int]](list)
+        for row, group in zip(rows.tolist(), zip(rules, sources, sorts.tolist(), strict=True), strict=True):
+            groups[group].append(row)
+        return groups.values()
+
+    def _judge(self, rule: InstanceRule, rows: list[int], source_name: str) -> list[Finding]:
+        snapshot, source, alerted = self._snapshot, self._snapshot.sources[source_name], self._alerted[rule.name]
+        watched_until, status, deadline, judge = (
+            snapshot.instances.watched_until,
+            snapshot.instances.status,
+            rule.deadline,
+            rule.judge,
+        )
+        faults: dict[int, Fault] = {}
+        sound = []
+        for row in rows:
             try:
-                fault = self._fault(rule, row, snapshot.graph.source[node], name in alerted)
+                if (passed := deadline(snapshot, row)) is not None:
+                    snapshot.watch_past(row, passed)
+                    if passed > source.read_at:
+                        self._deadlines[source_name].add(passed, row)
+                        passed = None
+                # The window is judged as of the previous read, so that what happened during an outage is told.
+                if watched_until[row] > source.read_before or status[row] == RUNNING or row in alerted:
+                    if fault := judge(snapshot, row, passed):
+                        faults[row] = fault
+                    elif row in alerted:
+                        sound.append(row)
             except Exception as error:
-                snapshot.mishaps.note(f'rule "{name}"', error)
-                continue
-            if fault:
-                findings.append(self._finding(name, rule.trigger, row, fault))
-                if fault.ended_at is None:
-                    self._alerted[row] = (*self._alerted.get(row, ()), name)
-            elif name in alerted:
-                findings.append(self._finding(name, rule.trigger, row, None, name in self._edited))
-        for name in alerted:
-            if name not in seeing and name in self.rules:  # the rule no longer watches it, which is no recovery
-                findings.append(self._finding(name, self.rules[name].trigger, row, None, True))
+                snapshot.mishaps.note(f'rule "{rule.name}"', error)
+        return self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in self._edited)
 
-    def _fault(self, rule: InstanceRule, row: int, source_name: str, is_alerted: bool) -> Fault | None:
-        snapshot, source = self._snapshot, self._snapshot.sources[source_name]
-        passed = rule.deadline(snapshot, row)
-        if passed is not None:
-            snapshot.watch_past(row, passed)
-            if passed > source.read_at:
-                self._deadlines[source_name].add(passed, row)
-                passed = None
-        # The window is judged as of the previous read, so that what happened during an outage is told.
-        rows = snapshot.instances
-        if rows.watched_until[row] <= source.read_before and rows.status[row] != RUNNING and not is_alerted:
-            return None
-        return rule.judge(snapshot, row, passed)
+    def _state(self, rule: Rule, faults: dict[int, Fault]) -> list[Finding]:
+        if not faults:
+            return []
+        alerted = self._alerted[rule.name]
+        alerted.difference_update(faults)
+        alerted.update([row for row, fault in faults.items() if fault.ended_at is None])
+        return [
+            Finding(key, it.began_at, it.ended_at, it.recurred_at, instance, row, it.facts, it.rerunning)
+            for key, instance, row, it in zip(*self._name(rule, faults), faults, faults.values(), strict=True)
+        ]
 
-    def _finding(self, rule: str, kind: str, row: int, fault: Fault | None, quietly: bool = False) -> Finding:
-        instance = self._snapshot.key(row)
-        key = AlertKey(rule, kind, instance.node, instance_scope(instance))
-        if fault is None:
-            return Finding(key, instance=instance, quietly=quietly)
-        began_at, ended_at, recurred_at = fault.began_at, fault.ended_at, fault.recurred_at
-        return Finding(key, began_at, ended_at, recurred_at, instance, (), "", fault.facts, fault.rerunning, row=row)
+    def _end(self, rule: Rule, rows: list[int], *, quietly: bool) -> list[Finding]:
+        if not rows:
+            return []
+        self._alerted[rule.name].difference_update(rows)
+        names = self._name(rule, [row for row in rows if self._snapshot.instances.status[row]])
+        return [Finding(key, instance=instance, quietly=quietly) for key, instance in zip(*names, strict=True)]
+
+    def _name(self, rule: Rule, rows: Collection[int]) -> tuple[list[AlertKey], list[InstanceKey]]:
+        instances = self._snapshot.keys(np.fromiter(rows, np.intp, len(rows))).each()
+        return instance_alert_keys(rule.name, rule.trigger, instances), instances

@@ -1,30 +1,27 @@
 """What the schedulers look like now."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import inf
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rules.calendar import day_of
+from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, objects
 from rules.delta import Delta
 from rules.graph import Graph
-from rules.instances import NO_ROW, Instances
-from rules.intake import Intake
+from rules.instances import NO_ROW, Instances, days_of
+from rules.intake import Intake, in_columns, sound
 from rules.mishaps import Mishaps
 from rules.model import (
     DONE,
     FROZEN,
-    PENDING,
-    PERIODIC,
     RUNNING,
     WATCH_WINDOW,
     Changes,
     Edge,
     Instance,
     InstanceKey,
-    InstanceType,
     Node,
     Sample,
     Status,
@@ -32,9 +29,6 @@ from rules.model import (
 from rules.pairing import Pairing
 from rules.source_state import SourceState
 from rules.waiting import Waiting
-
-_TYPES = {member.value: member for member in InstanceType}
-_STATUSES = {member.value: member for member in Status}
 
 
 class Snapshot:
@@ -57,14 +51,23 @@ class Snapshot:
         return self.graph.nodes[self.instances.node[row]]
 
     def key(self, row: int) -> InstanceKey:
-        if key := self.delta.reported.get(row):
-            return key
         rows = self.instances
         name = self.graph.nodes[rows.node[row]].name
-        return InstanceKey(name, rows.scheduled[row], rows.run[row], _TYPES[rows.type[row]], rows.part[row])
+        return InstanceKey(name, rows.scheduled[row], rows.run[row], TYPES[rows.type[row]], rows.part[row])
+
+    def keys(self, rows: Rows) -> Keys:
+        column, nodes, runs = self.instances.column, self.graph.nodes, self.instances.run
+        return Keys(
+            objects([nodes[node].name for node in column("node")[rows].tolist()]),
+            column("scheduled")[rows],
+            objects([runs[row] for row in rows.tolist()]),
+            column("type")[rows],
+            column("part")[rows],
+        )
 
     def status(self, row: int) -> Status:
-        return _STATUSES[self.instances.status[row]]
+        status: Status = STATUSES[self.instances.status[row]]
+        return status
 
     def find(self, key: InstanceKey) -> int:
         """The instance's row, or NO_ROW. A plan's key goes on finding the row that took its place."""
@@ -112,19 +115,13 @@ class Snapshot:
             url = url.replace(f"{{{name}}}", quote(value, safe=""))
         return url
 
-    def record(self, row: int, key: InstanceKey | None = None) -> Instance:
-        """The instance as it is stored."""
-        rows = self.instances
-        return Instance(
-            key or self.key(row),
-            PENDING if rows.derived[row] else _STATUSES[rows.status[row]],
-            rows.attempts(row),
-            rows.changed[row],
-            rows.watched_until[row],
-            rows.undone.get(row),
-            rows.note.get(row, ""),
-            rows.stated_upstream.get(row),
-        )
+    def record(self, row: int) -> Instance:
+        return next(iter(self.records([row])))
+
+    def records(self, rows: Collection[int]) -> Records:
+        """The instances as they are stored."""
+        chosen = np.fromiter(rows, np.intp, len(rows))
+        return self.instances.records(chosen, self.keys(chosen)) if rows else NO_RECORDS
 
     def restore_graph(
         self, graphs: Mapping[str, tuple[Sequence[Node], Sequence[Edge]]], usage: Iterable[Sample]
@@ -139,28 +136,22 @@ class Snapshot:
 
     def restore(self, records: Iterable[Instance]) -> None:
         """Take back stored instances. Those of nodes that no longer exist are left out."""
-        ids, exists = self.graph.ids, self.graph.exists
-        nodes, kept = [], []
-        for record in records:
-            if (node := ids.get(record.key[0])) is not None and exists[node]:
-                nodes.append(node)
-                kept.append(record)
-        moments, which = np.unique([record.key[1] for record in kept], return_inverse=True)
-        days = np.array([day_of(moment, self.zone) for moment in moments.tolist()], np.int32)[which]
-        added = self.instances.load(nodes, days, kept)
+        kept = Records.of(list(records))
+        found = map(self.graph.find, kept.keys.node.tolist())
+        nodes = np.array([-1 if node is None else node for node in found], np.intp)
+        nodes, kept = nodes[nodes >= 0], kept[nodes >= 0]
+        added = self.instances.load(nodes, kept, self.zone)
         self.delta.changed.update(added[self.instances.column("status")[added] < DONE].tolist())
-        for node in set(nodes):
-            self.delta.reshape(node, 0)
+        self.delta.reshape(nodes, 0)
 
     def set_zone(self, zone: ZoneInfo) -> None:
         """Another zone cuts the days elsewhere."""
         if zone.key != self.zone.key:
-            self.zone, rows = zone, self.instances
-            for node in self.graph:
-                self.delta.graph.rescheduled.add(node)
-                self.delta.reshape(node, 0)
-                rows.set_days(node, lambda moment: day_of(moment, zone))
-            self.delta.changed.update(rows.unfinished())
+            self.zone = zone
+            self.instances.set_days(zone)
+            self.delta.graph.rescheduled.update(self.graph)
+            self.delta.reshape(list(self.graph), 0)
+            self.delta.changed.update(self.instances.unfinished())
 
     def begin(self, now: float) -> None:
         self.now = now
@@ -174,7 +165,7 @@ class Snapshot:
             graph.put_nodes(changes.source, changes.nodes, delta.graph, whole=changes.whole_graph)
             graph.put_edges(changes.source, changes.edges, delta.graph, whole=changes.whole_graph)
             self.remove([row for n in delta.graph.nodes if not graph.exists[n] for row in self.instances.of_node(n)])
-        if changes.reports:
+        if changes.reports or changes.columns:
             self._merge(changes)
         if changes.removed:
             known = ((graph.ids[key.node], key) for key in changes.removed if key.node in graph.ids)
@@ -189,15 +180,17 @@ class Snapshot:
             delta.recovered |= source.is_stale
         source.take(changes, self.now)
 
-    def plan(self, node: int, scheduled: float, *, frozen: bool) -> int:
-        rows, day = self.instances, day_of(scheduled, self.zone)
-        row = rows.add(node, scheduled, day, PERIODIC)
-        rows.planned[row] = True
-        if frozen:
-            rows.status[row], rows.derived[row] = FROZEN, False
-        self.delta.reshape(node, day)
-        self.delta.changed.add(row)
-        return row
+    def plan(self, nodes: Sequence[int], times: Sequence[float]) -> None:
+        """A plan for each node at its time. A paused node's is frozen."""
+        if not nodes:
+            return
+        scheduled, column = np.array(times, float), self.instances.column
+        days = days_of(scheduled, self.zone)
+        rows = self.instances.add(np.array(nodes), scheduled, days)
+        frozen = rows[[self.graph.nodes[node].paused for node in nodes]]
+        column("status")[frozen], column("derived")[frozen] = FROZEN.value, False
+        self.delta.reshape(nodes, days)
+        self.delta.changed.update(rows.tolist())
 
     def lapse(self, row: int, moment: float) -> None:
         """This plan's run will never come."""
@@ -209,19 +202,17 @@ class Snapshot:
     def remove(self, rows: list[int]) -> None:
         """These instances do not exist after all."""
         self.delta.removed += [self.key(row) for row in rows]
-        for row in rows:
-            self.delta.reshape(self.instances.node[row], self.instances.day[row])
-        self.forget(rows)
+        self.forget(rows, are_gone=True)
 
-    def forget(self, rows: list[int]) -> None:
-        """Free these rows; the instances live on in the store."""
+    def forget(self, rows: list[int], *, are_gone: bool = False) -> None:
+        """Free these rows. Unless they `are_gone`, the instances live on in the store."""
         if not rows:
             return
-        node, day, status = self.instances.node, self.instances.day, self.instances.status
-        for owner, first_day, is_unfinished in {(node[row], day[row], status[row] < DONE) for row in rows}:
-            self.delta.reshape(owner, first_day, unsettles=is_unfinished)
-        for row in self.delta.reported.keys() & rows:
-            del self.delta.reported[row]
+        nodes, days, status = (self.instances.column(name)[rows] for name in ("node", "day", "status"))
+        mattered = (status < DONE) | are_gone
+        self.delta.reshape(nodes[mattered], days[mattered])
+        self.delta.reshape(nodes[~mattered], days[~mattered], unsettles=False)
+        self.delta.reported.difference_update(rows)
         self.delta.changed.difference_update(rows)
         self.instances.remove(rows)
 
@@ -234,15 +225,12 @@ class Snapshot:
         return delta
 
     def _merge(self, changes: Changes) -> None:
-        graph, source = self.graph, changes.source
-        merge = Intake(self.instances, self.delta, self.now, self.zone).merge
-        for report in changes.reports:
-            node = graph.ids.get(name := report.key.node)
-            if node is None or not graph.exists[node] or graph.source[node] != source:
-                graph.put_nodes(source, [Node(name)], self.delta.graph)
-                if graph.source[node := graph.ids[name]] != source:
-                    continue  # see `Graph.clashes`
-            try:
-                merge(node, report)
-            except Exception as error:
-                self.mishaps.note(f'source "{source}": a report on "{name}"', error)
+        def refuse(name: str, error: Exception) -> None:
+            self.mishaps.note(f'source "{changes.source}": a report on "{name}"', error)
+
+        intake = Intake(self.instances, self.delta, self.now, self.zone)
+        for told in filter(None, (*in_columns(changes.reports, refuse), changes.columns)):
+            reports = sound(told, refuse)
+            nodes = self.graph.declare(changes.source, reports.keys.node.tolist(), self.delta.graph)
+            is_own = nodes >= 0  # see `Graph.clashes`
+            intake.merge(nodes[is_own], reports[is_own])

@@ -13,11 +13,11 @@ class Timetable(Generic[T]):
         self._moments: list[float] = []
         self._items: dict[float, list[T]] = {}
 
-    def add(self, moment: float, item: T) -> None:
+    def add(self, moment: float, *items: T) -> None:
         if moment in self._items:
-            self._items[moment].append(item)
+            self._items[moment] += items
         else:
-            self._items[moment] = [item]
+            self._items[moment] = list(items)
             heappush(self._moments, moment)
 
     def pop_due(self, now: float) -> list[T]:

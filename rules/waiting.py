@@ -18,7 +18,16 @@ class Waiting:
     def settle(self, delta: Delta, now: float) -> None:
         """Only where it may have changed."""
         rows = self._instances
-        todo = delta.changed.union(self._start_times.pop_due(now))
+        todo = self._may_have_moved(delta).union(delta.changed, self._start_times.pop_due(now))
+        derived, status = rows.derived, rows.status
+        for row in todo:
+            if derived[row] and (new := self._status(row, now)) != status[row]:
+                status[row] = new
+                delta.changed.add(row)
+
+    def _may_have_moved(self, delta: Delta) -> set[int]:
+        """Rows that have not changed themselves, but whose ancestors or pairing have."""
+        rows, children, found = self._instances, self._graph.children, set[int]()
         derived, days, waits_on, runs = rows.derived, rows.day, rows.waits_on, rows.run
         first_days = self._first_days(delta)
         for node, day in first_days.items():
@@ -26,24 +35,21 @@ class Waiting:
                 if days[row] < day:
                     break
                 if derived[row]:
-                    todo.add(row)
-        delta.repaired.update(first_days, delta.reshaped, *(self._graph.children[node] for node in delta.reshaped))
+                    found.add(row)
+        delta.repaired.update(first_days, delta.reshaped, *filter(None, map(children.__getitem__, delta.reshaped)))
         for row in delta.adopted:
-            delta.repaired.update((rows.node[row], *self._graph.children[rows.node[row]]))
-            todo.update(other for other in self._below(row) if runs[other] == runs[row])
+            delta.repaired.update((rows.node[row], *children[rows.node[row]]))
+            found.update(other for other in self._below(row) if runs[other] == runs[row])
         # An instance watches just one of its unfinished ancestors, and looks further only when that one ends.
-        for row in delta.finished:
-            if self._graph.children[rows.node[row]]:
-                todo.update(other for other in self._below(row) if waits_on[other] == row)
-        for row in todo:
-            if derived[row] and (status := self._status(row, now)) != rows.status[row]:
-                rows.status[row] = status
-                delta.changed.add(row)
+        for row, node in zip(delta.finished, rows.column("node")[delta.finished].tolist(), strict=True):
+            if children[node]:
+                found.update(other for other in self._below(row) if waits_on[other] == row)
+        return found
 
     def _first_days(self, delta: Delta) -> dict[int, int]:
         """The nodes whose instances may now wait for others, from which day on."""
-        rows, children = self._instances, self._graph.children
-        first_days = dict(delta.unsettled)
+        rows, parents, children = self._instances, self._graph.parents, self._graph.children
+        first_days = {node: day for node, day in delta.unsettled.items() if parents[node] or children[node]}
         for row in delta.unfinished:
             first_days[rows.node[row]] = min(rows.day[row], first_days.get(rows.node[row], rows.day[row]))
         for node, day in list(first_days.items()):

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from monitor.baseline_record import BaselineRecord
 from monitor.cli.options import config_option, duration, json_line, json_option, parse_moment, print_json
@@ -87,7 +88,7 @@ def _items(outcome: Outcome, engine: Engine, forecasts: bool) -> Iterator[dict[s
         names = {"automation": run.automation, "action": "terminate", "mode": run.mode}
         yield {"type": "action", "at": iso(run.at, zone), **names, "instances": instances}
     for message in outcome.messages:
-        yield payload(message, config.channels[message.channel], zone)
+        yield msgspec.json.decode(payload(message, config.channels[message.channel], zone))
     if forecasts:
         yield from engine.baselines.forecast_lines(zone)
 

@@ -9,12 +9,13 @@ from monitor.daemon.tasks import until_one_ends
 from monitor.store.connections import DATABASE_ERRORS, describe
 from monitor.store.database import Store
 from monitor.store.pruning import prune
+from monitor.store.records import CHUNK
 from monitor.store.ticks import Tick
 from rules.model import HOUR, MINUTE
 
 log = logging.getLogger(__name__)
 
-FOLD_AFTER = 1
+LONGEST_FOLD_WAIT = 10  # seconds
 LARGE_BACKLOG = 20_000
 
 
@@ -42,9 +43,17 @@ class Upkeep:
     async def _fold_forever(self) -> None:
         while True:
             await self._has_entries.wait()
-            await asyncio.sleep(FOLD_AFTER)  # the tick's pages go first
+            await self._let_pages_go_first()
             self._has_entries.clear()
             await self._fold()
+
+    async def _let_pages_go_first(self) -> None:
+        """Those of the last tick, and of a flood that is still coming in."""
+        for _ in range(LONGEST_FOLD_WAIT):
+            backlog = self._store.backlog
+            await asyncio.sleep(1)
+            if self._store.backlog - backlog < CHUNK:
+                return
 
     async def _fold(self) -> None:
         await self._health.persist("fold", self._store.settle)

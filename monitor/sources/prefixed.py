@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from monitor.sources.base import Action, Context, Past, Source, Target
+from rules.columns import Reports, objects
 from rules.model import Changes, Edge, InstanceKey, Node, Report
 
 if TYPE_CHECKING:
@@ -43,10 +44,14 @@ class Renaming:
             nodes=nodes,
             edges=edges,
             reports=list(map(self._report, changes.reports)),
+            columns=changes.columns and self._columns(changes.columns),
             removed=list(map(self.key, changes.removed)),
             samples=[replace(sample, group=self.name(sample.group)) for sample in changes.samples],
             broken=changes.broken and {self.name(workflow): error for workflow, error in changes.broken.items()},
         )
+
+    def _columns(self, reports: Reports) -> Reports:
+        return with_fields(reports, keys=with_fields(reports.keys, node=objects([*map(self.name, reports.keys.node)])))
 
     def _report(self, report: Report) -> Report:
         return replace(

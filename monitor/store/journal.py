@@ -12,7 +12,6 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import asyncpg
-import msgspec
 
 from monitor.outcome import Outcome
 from monitor.store import records, tables
@@ -22,15 +21,15 @@ log = logging.getLogger(__name__)
 
 Write = Callable[[Connection, str, list[Any]], Awaitable[None]]
 # A removal shares its table with the writes around it, so those keep their order; different tables need none.
-_KINDS: dict[str, tuple[str, records.Reader[Any], Write]] = {
-    "memory": ("memory", records.MEMORY, tables.put_memory),
-    "removed_nodes": ("nodes", records.NAMES, tables.remove_nodes),
-    "nodes": ("nodes", records.SOURCED_NODES, tables.put_nodes),
-    "alerts": ("alerts", records.ALERTS, tables.put_alerts),
-    "events": ("alert_events", records.EVENTS, tables.add_events),
-    "samples": ("samples", records.SAMPLES, tables.put_samples),
-    "removed": ("instances", records.KEYS, tables.remove_instances),
-    "instances": ("instances", records.INSTANCES, tables.put_instances),
+_KINDS: dict[str, tuple[str, Callable[[bytes], list[Any]], Write]] = {
+    "memory": ("memory", records.MEMORY.what_is_readable, tables.put_memory),
+    "removed_nodes": ("nodes", records.NAMES.what_is_readable, tables.remove_nodes),
+    "nodes": ("nodes", records.SOURCED_NODES.what_is_readable, tables.put_nodes),
+    "alerts": ("alerts", records.ALERTS.what_is_readable, tables.put_alerts),
+    "events": ("alert_events", records.EVENTS.what_is_readable, tables.add_events),
+    "samples": ("samples", records.SAMPLES.what_is_readable, tables.put_samples),
+    "removed": ("instances", records.KEYS.what_is_readable, tables.remove_instances),
+    "instances": ("instances", records.unpack_instances, tables.put_instances),
 }
 _REFUSALS = (
     asyncpg.DataError,
@@ -84,26 +83,13 @@ async def fold_oldest(connection: Connection, config: str) -> int | None:
         rows = await connection.fetch(_TAKE, config, records.CHUNK)
         rows.sort(key=lambda row: (_KINDS[row["kind"]][0], row["id"]))
         for kind, run in groupby(rows, itemgetter("kind")):
-            _, reader, write = _KINDS[kind]
+            _, read, write = _KINDS[kind]
             items = []
             for row in run:
-                items += _readable(reader, row["body"])
+                items += read(row["body"])
                 await asyncio.sleep(0)
             await _write_what_fits(connection, config, write, items)
     return max((row["id"] for row in rows), default=None)
-
-
-def _readable(reader: records.Reader[Any], body: bytes) -> list[Any]:
-    try:
-        return reader.chunk(body)
-    except msgspec.ValidationError:
-        items = []
-        for raw in msgspec.msgpack.decode(body, type=list[msgspec.Raw]):
-            try:
-                items.append(reader.one(bytes(raw)))
-            except msgspec.ValidationError as error:
-                log.error("a malformed record is left out of the history: %s", error)
-        return items
 
 
 async def _write_what_fits(connection: Connection, config: str, write: Write, items: list[Any]) -> None:

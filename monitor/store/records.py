@@ -1,27 +1,37 @@
 """How structs become bytes and columns, and come back."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, is_dataclass
 from hashlib import blake2b
 from typing import Any, Generic, TypeVar
 
 import msgspec
+import numpy as np
 
 from monitor.outcome import AutomationRun
 from notifiers.alerts import Alert, AlertEvent
-from rules.model import Edge, Instance, InstanceKey, Node, Sample
+from rules.columns import Objects, Records, objects
+from rules.model import Attempt, Edge, Instance, InstanceKey, Node, Sample
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CHUNK = 5000
 """Records are encoded, decoded and written this many at a time: each such call holds the GIL, and so the event loop."""
 _LONGEST_KEY = 300
+_OBJECT_COLUMNS: dict[str, Any] = {
+    "earlier": list[tuple[Attempt, ...] | None],
+    "upstream": list[tuple[InstanceKey, ...] | None],
+}
 
 
 def pack(value: object) -> bytes:
     try:
-        return msgspec.msgpack.encode(value, enc_hook=_number)
+        return msgspec.msgpack.encode(value, enc_hook=_from_numpy)
     except (UnicodeEncodeError, OverflowError):
-        return msgspec.msgpack.encode(_packable(msgspec.to_builtins(value, enc_hook=_number)))
+        plain = msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=_from_numpy)
+        return msgspec.msgpack.encode(_packable(plain))
 
 
 def with_whole_characters(items: Sequence[T]) -> list[T]:
@@ -66,6 +76,33 @@ class Reader(Generic[T]):
     def chunk(self, body: bytes) -> list[T]:
         return self._list.decode(body)
 
+    def what_is_readable(self, body: bytes) -> list[T]:
+        try:
+            return self.chunk(body)
+        except msgspec.ValidationError:
+            items = []
+            for raw in msgspec.msgpack.decode(body, type=list[msgspec.Raw]):
+                try:
+                    items.append(self.one(bytes(raw)))
+                except msgspec.ValidationError as error:
+                    log.error("a malformed record is left out of the history: %s", error)
+            return items
+
+
+def unpack_instances(body: bytes) -> list[Instance]:
+    """From packed `Records`."""
+
+    def unpack(kind: Any, packed: msgspec.Raw, name: str = "") -> Any:
+        if is_dataclass(kind):
+            columns = msgspec.msgpack.decode(packed, type=dict[str, msgspec.Raw])
+            return kind(**{it.name: unpack(it.type, columns[it.name], it.name) for it in fields(kind)})  # type: ignore[operator]
+        if kind is Objects:
+            return objects(msgspec.msgpack.decode(packed, type=_OBJECT_COLUMNS.get(name, list[str])))
+        dtype, data = msgspec.msgpack.decode(packed, type=tuple[str, bytes])
+        return np.frombuffer(data, dtype)
+
+    return list(unpack(Records, msgspec.Raw(body)))
+
 
 ALERTS = Reader[Alert](Alert)
 EDGES = Reader[Edge](Edge)
@@ -82,7 +119,7 @@ SOURCED_NODES = Reader[tuple[str, Node]](tuple[str, Node])
 
 def _encodes(value: object) -> bool:
     try:
-        msgspec.msgpack.encode(value, enc_hook=_number)
+        msgspec.msgpack.encode(value, enc_hook=_from_numpy)
     except (UnicodeEncodeError, OverflowError):
         return False
     return True
@@ -92,9 +129,9 @@ def _mended(item: T) -> T:
     return item if _encodes(item) else msgspec.msgpack.decode(pack(item), type=type(item))
 
 
-def _number(value: Any) -> Any:
-    """A NumPy scalar."""
-    return value.item()
+def _from_numpy(value: Any) -> Any:
+    """A column of numbers is stored as its type and its bytes."""
+    return (value.dtype.str, value.tobytes()) if value.ndim and value.dtype != object else value.tolist()
 
 
 def _packable(value: Any) -> Any:

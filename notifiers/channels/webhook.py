@@ -2,18 +2,15 @@
 
 import hmac
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-import msgspec
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from notifiers.channels.base import Audience, Channel
 from notifiers.channels.http import HttpChannel, HttpSettings, Key, Request
 from notifiers.message import Message
 from notifiers.wording import payload
-
-_SLICE = 5000  # alerts or causes encoded in one call, during which no other thread runs
 
 
 def _header_value(value: SecretStr) -> SecretStr:
@@ -47,8 +44,7 @@ class WebhookSettings(HttpSettings):
 
 class Webhook(HttpChannel[WebhookSettings]):
     def request(self, message: Message, now: float) -> Request:
-        content = payload(message, self.settings, self.audience.zone)
-        body = msgspec.json.encode(content | {key: _in_slices(content[key]) for key in ("alerts", "causes")})
+        body = payload(message, self.settings, self.audience.zone)
         headers = {name: value.get_secret_value() for name, value in self.settings.headers.items()}
         headers["Idempotency-Key"] = message.id
         if self.settings.secret:
@@ -57,8 +53,3 @@ class Webhook(HttpChannel[WebhookSettings]):
             headers["X-Dawnwatch-Timestamp"] = str(int(now))
             headers["X-Dawnwatch-Signature"] = f"sha256={signature.hexdigest()}"
         return Request(body, headers=headers)
-
-
-def _in_slices(items: list[Any]) -> list[msgspec.Raw]:
-    """Each slice loses its brackets, so that together they encode as one array."""
-    return [msgspec.Raw(msgspec.json.encode(items[at : at + _SLICE])[1:-1]) for at in range(0, len(items), _SLICE)]

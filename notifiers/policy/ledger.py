@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from notifiers.alerts import Acknowledge, Alert, AlertEvent, Hold
-from rules.findings import AlertKey, Finding, instance_scope
+from rules.findings import AlertKey, Finding, plan_scope
 from rules.memory import Memory
 from rules.model import DAY, InstanceKey
 
@@ -28,7 +28,6 @@ class Ledger:
         self.acknowledged: dict[str, Alert] = {}  # by id, while open
         self.past: dict[AlertKey, Past] = {}
         self.changed: dict[str, Alert] = {}
-        self.rows: dict[str, int] = {}  # by id: of the instances of alerts that this tick opened, where known
         self.events: list[AlertEvent] = []
         self.has_ended_any = False  # in this tick
         self._count: int = memory.get("alerts/count", 0)
@@ -44,25 +43,43 @@ class Ledger:
 
     def apply(self, findings: Iterable[Finding], now: float, watched_since: Callable[[Finding], float]) -> None:
         """See `Finding` for what each statement means."""
+        opened: dict[str, Alert] = {}
         for found in findings:
-            alert = self.open.get(found.key) or self._opened_on_plan(found)
-            began_at, ended_at = found.began_at, found.ended_at
+            key, began_at, ended_at, instance = found.key, found.began_at, found.ended_at, found.instance
+            alert = self.open.get(key)
+            if not alert and instance and (instance[2] or instance[4]):
+                alert = self._opened_on_plan(key, instance)
             if alert and (began_at is None or (began_at > alert.faulted_at and not _is_correction(alert, found))):
                 self.end(alert, now if began_at else ended_at or now, "superseded" if found.quietly else "recovered")
                 alert = None
             if began_at is None:
                 continue
-            faulted_at, past = found.recurred_at or began_at, self.past.get(found.key)
-            is_known = past is not None and faulted_at <= past.faulted_at
+            faulted_at, past = found.recurred_at or began_at, self.past.get(key)
             if alert:
                 self._update(alert, found, faulted_at, now)
-            elif ended_at is None:
-                if not (is_known and past and past.expired):
-                    self._open(found, began_at, faulted_at, now)
-            elif not is_known and (ended_at > (since := watched_since(found)) or began_at == ended_at == since):
-                alert = self._open(found, began_at, faulted_at, now)
-            if alert and ended_at is not None:
+            elif past and faulted_at <= past.faulted_at and (past.expired or ended_at is not None):
+                continue  # it has been told
+            elif ended_at is None or ended_at > (since := watched_since(found)) or began_at == ended_at == since:
+                self._count += 1
+                id_ = f"{self._count}"
+                alert = self.open[key] = opened[id_] = Alert(
+                    id_,
+                    key,
+                    began_at,
+                    now,
+                    faulted_at,
+                    instance,
+                    found.waiting_for,
+                    found.owner,
+                    found.facts,
+                    found.expires_at,
+                    found.rerunning,
+                )
+                alert.row = found.row
+            if ended_at is not None and alert:
                 self.end(alert, ended_at, "superseded" if found.quietly else "recovered")
+        self.unclosed |= opened
+        self.changed |= opened
 
     def acknowledge(self, command: Acknowledge, now: float) -> None:
         alerts = [self.unclosed[id_] for id_ in command.alert_ids if id_ in self.unclosed]
@@ -99,28 +116,8 @@ class Ledger:
     def take_changes(self) -> tuple[list[Alert], list[AlertEvent]]:
         self._memory.put("alerts/count", self._count)
         changes = list(self.changed.values()), self.events
-        self.changed, self.rows, self.events, self.has_ended_any = {}, {}, [], False
+        self.changed, self.events, self.has_ended_any = {}, [], False
         return changes
-
-    def _open(self, found: Finding, began_at: float, faulted_at: float, now: float) -> Alert:
-        self._count += 1
-        alert = Alert(
-            str(self._count),
-            found.key,
-            began_at,
-            now,
-            faulted_at,
-            found.instance,
-            found.waiting_for,
-            found.owner,
-            found.facts,
-            found.expires_at,
-            found.rerunning,
-        )
-        self.open[alert.key] = self.unclosed[alert.id] = self.changed[alert.id] = alert
-        if found.row is not None:
-            self.rows[alert.id] = found.row
-        return alert
 
     def _update(self, alert: Alert, found: Finding, faulted_at: float, now: float) -> None:
         new = (
@@ -141,17 +138,14 @@ class Ledger:
         alert.faulted_at = max(faulted_at, alert.faulted_at)
         self.changed[alert.id] = alert
 
-    def _opened_on_plan(self, found: Finding) -> Alert | None:
+    def _opened_on_plan(self, key: AlertKey, instance: InstanceKey) -> Alert | None:
         """The alert of the plan whose place this instance took. It is the instance's from now on."""
-        if not (found.instance and (found.instance.run or found.instance.part)):
+        on_plan = AlertKey(key.rule, key.kind, key.subject, plan_scope(instance))
+        if on_plan not in self.open or self._exists(instance._replace(run="", part=0)):
             return None
-        plan = found.instance._replace(run="", part=0)
-        key = found.key._replace(scope=instance_scope(plan))
-        if key not in self.open or self._exists(plan):
-            return None
-        alert = self.open.pop(key)
-        alert.key = found.key
-        self.open[found.key] = self.changed[alert.id] = alert
+        alert = self.open.pop(on_plan)
+        alert.key = key
+        self.open[key] = self.changed[alert.id] = alert
         return alert
 
     def _remember(self, alert: Alert, ended_at: float) -> None:

@@ -2,18 +2,33 @@
 
 from collections.abc import Iterable
 
-from notifiers.alerts import Alert
+from notifiers.alerts import Alert, Hold
 from notifiers.policy.directory import Recipient
 from notifiers.policy.ledger import Ledger
 from rules.blockers import Trace
 from rules.findings import AlertKey, instance_scope
 from rules.flaws import Flaws
-from rules.instances import NO_ROW
-from rules.model import Status
+from rules.model import NO_ROW, Status
 from rules.snapshot import Snapshot
 
 
-class Repeats:
+class Redundancy:
+    def __init__(self, snapshot: Snapshot, flaws: Flaws, ledger: Ledger, alerts: Iterable[Alert]) -> None:
+        self._instances, self._repeats = snapshot.instances, _Repeats(snapshot, ledger)
+        self._consequences = _Consequences(snapshot, flaws, ledger, (it.row for it in alerts if it.row != NO_ROW))
+
+    def among(self, alerts: list[Alert], recipients: tuple[Recipient, ...]) -> dict[str, Hold]:
+        """Why each is redundant, by its id. They are all of one kind."""
+        if alerts and alerts[0].key.kind in ("at_risk", "late"):
+            return {}
+        part, is_first = self._instances.part, self._instances.is_first_of_day
+        later = [it for it in alerts if it.row != NO_ROW and (part[it.row] or not is_first(it.row))]
+        quiet = self._consequences.rows(recipients)
+        found: dict[str, Hold] = {alert.id: "consequence" for alert in alerts if alert.row in quiet} if quiet else {}
+        return found | {alert.id: "repeat" for alert in later if self._repeats.includes(alert)}
+
+
+class _Repeats:
     """A repeat: the node's previous instance that day has an open alert of the same rule and kind that was sent, or
     that is itself a repeat."""
 
@@ -21,11 +36,9 @@ class Repeats:
         self._snapshot, self._ledger = snapshot, ledger
         self._known: dict[tuple[str, str, int, float], bool] = {}
 
-    def includes(self, alert: Alert, row: int) -> bool:
-        rows, ledger = self._snapshot.instances, self._ledger
-        if rows.of_node(node := rows.node[row])[0] == row:
-            return False
-        rule, kind, subject, _ = alert.key
+    def includes(self, alert: Alert) -> bool:
+        rows, ledger, row = self._snapshot.instances, self._ledger, alert.row
+        node, (rule, kind, subject, _) = rows.node[row], alert.key
         # The parts of a task that expands after its deadline are the lateness that was already told.
         if rows.part[row] and kind.startswith("uncompleted"):
             whole = alert.key._replace(scope=instance_scope(self._snapshot.key(row)._replace(part=0)))
@@ -50,7 +63,7 @@ class Repeats:
         return answer
 
 
-class Consequences:
+class _Consequences:
     """A consequence: its instance has blockers, each failed or frozen, with an acknowledged open alert that reached
     all of this alert's recipients."""
 
@@ -63,16 +76,14 @@ class Consequences:
         self._trace = Trace(snapshot, flaws, rows if self._reached else ())
         self._quiet: dict[tuple[Recipient, ...], set[int]] = {}
 
-    def includes(self, row: int, recipients: tuple[Recipient, ...]) -> bool:
-        if not self._reached:
-            return False
+    def rows(self, recipients: tuple[Recipient, ...]) -> set[int]:
         if recipients not in self._quiet:
             causes = self._trace.causes.keys()
             handled = {
                 cause for cause in causes if any(_covers(told, recipients) for told in self._reached.get(cause, ()))
             }
             self._quiet[recipients] = self._trace.held_by(handled) - self._trace.held_by(causes - handled)
-        return row in self._quiet[recipients]
+        return self._quiet[recipients]
 
 
 def _covers(told: set[Recipient], recipients: Iterable[Recipient]) -> bool:

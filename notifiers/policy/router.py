@@ -1,20 +1,21 @@
 """Whether each alert is sent now, and to whom."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from notifiers.alerts import Alert, Hold
 from notifiers.message import State
 from notifiers.policy.directory import SECONDARY_FROM_SEND, Directory, Recipient
 from notifiers.policy.ledger import Ledger
-from notifiers.policy.redundancy import Consequences, Repeats
+from notifiers.policy.redundancy import Redundancy
 from notifiers.policy.silences import Silences
 from notifiers.policy.terms import Terms
 from rules.flaws import Flaws
-from rules.instances import NO_ROW
 from rules.memory import Memory
-from rules.model import MINUTE
+from rules.model import MINUTE, NO_ROW
 from rules.snapshot import Snapshot
 from rules.timetable import Timetable
 
@@ -31,8 +32,7 @@ class Batch(NamedTuple):
     recipients: tuple[Recipient, ...]
 
 
-Sends = dict[Batch, list[tuple[Alert, int]]]
-"""What goes out now: each alert with its instance's row."""
+Sends = dict[Batch, list[Alert]]
 
 
 class Router:
@@ -52,31 +52,43 @@ class Router:
     def reconsider(self) -> None:
         self._look_at_all = True
 
-    def route(self) -> Sends:
-        snapshot, now = self._snapshot, self._snapshot.now
-        if abs(now - self._swept_at) >= _SWEEP_EVERY:
+    @contextmanager
+    def route(self) -> Iterator[Sends]:
+        """What goes out now. Inside the block, each of its alerts has its `row`."""
+        if abs(self._snapshot.now - self._swept_at) >= _SWEEP_EVERY:
             self._sweep()
         alerts = self._to_look_at()
-        sends: Sends = {}
-        if not alerts:
-            return sends
-        known, nodes, node_of = self._ledger.rows, snapshot.graph.nodes, snapshot.instances.node
-        rows = [
-            known[it.id] if it.id in known else snapshot.find(it.instance) if it.instance else NO_ROW for it in alerts
-        ]
-        self._audiences, self._is_any_silence = {}, bool(self._silences)
-        self._repeats = Repeats(snapshot, self._ledger)
-        self._consequences = Consequences(snapshot, self._flaws, self._ledger, (row for row in rows if row != NO_ROW))
-        for alert, row in zip(alerts, rows, strict=True):
-            if row != NO_ROW:
-                alert.owner = nodes[node_of[row]].owner
-            batch = self._while_open(alert, row) if alert.ended_at is None else self._once_ended(alert, row)
-            if batch:
-                sends.setdefault(batch, []).append((alert, row))
-        sends = {batch: due for batch, due in sends.items() if not self._must_wait(batch, (each for each, _ in due))}
+        self._locate(alerts)
+        yield self._decide(alerts) if alerts else {}
+        for alert in alerts:
+            alert.row = NO_ROW
+
+    def _locate(self, alerts: list[Alert]) -> None:
+        find, nodes, node_of = self._snapshot.find, self._snapshot.graph.nodes, self._snapshot.instances.node
+        for alert in alerts:
+            if alert.row == NO_ROW and alert.instance:
+                alert.row = find(alert.instance)
+            if alert.row != NO_ROW:
+                alert.owner = nodes[node_of[alert.row]].owner
+
+    def _decide(self, alerts: list[Alert]) -> Sends:
+        self._audiences = {}
+        self._redundancy = Redundancy(self._snapshot, self._flaws, self._ledger, alerts)
+        firing = defaultdict[tuple[str, str, str, int], list[Alert]](list)
+        due = defaultdict[Batch, list[Alert]](list)
+        for alert in alerts:
+            if alert.ended_at is not None:
+                if batch := self._once_ended(alert):
+                    due[batch].append(alert)
+            elif not (alert.sends or alert.failed_again or alert.acknowledged_at is not None) or self._is_due(alert):
+                firing[alert.key[0], alert.key[1], alert.owner, alert.sends].append(alert)
+        for alike in firing.values():
+            batch = self._batch(alike[0], "firing", alike[0].sends + 1)
+            due[batch] += self._not_silenced(self._not_redundant(batch, alike))
+        sends = {batch: each for batch, each in due.items() if each and not self._must_wait(batch, each)}
         # Only now, so that every alert of the tick was judged on the same facts.
         for batch, sent in sends.items():
-            self._record(batch, [alert for alert, _ in sent])
+            self._record(batch, sent)
         return sends
 
     def _to_look_at(self) -> list[Alert]:
@@ -92,44 +104,63 @@ class Router:
         self._look_at_all, self._routed_at = False, now
         return [alert for alert in alerts.values() if not alert.closed]
 
-    def _while_open(self, alert: Alert, row: int) -> Batch | None:
+    def _is_due(self, alert: Alert) -> bool:
+        """Of an open alert that has been sent, acknowledged or followed by another failure."""
         terms, now = self.terms[alert.key.rule], self._snapshot.now
         if alert.failed_again:
             self._start_over_if_finished(alert, terms)
         if alert.acknowledged_at is not None:
-            return self._hold(alert, "acknowledged")
-        if alert.sends >= terms.max_alerts:
-            return self._hold(alert, "spent")
-        if alert.sends and alert.sent_at is not None:
+            self._hold(alert, "acknowledged")
+        elif alert.sends >= terms.max_alerts:
+            self._hold(alert, "spent")
+        elif not alert.sends or alert.sent_at is None:
+            return True
+        else:
             alert.sent_at = min(alert.sent_at, now)  # the clock may have stepped back
-            if terms.once_a_scan:
-                if alert.faulted_at <= alert.sent_at:
-                    return None
-            elif now < alert.sent_at + terms.min_interval:
-                return self._hold(alert, "", alert.sent_at + terms.min_interval)
-            if self._has_expired(alert):
-                return self._expire(alert)
-            if alert.rerunning:
-                return self._hold(alert, "rerunning")
-        batch = self._batch(alert, "firing", alert.sends + 1)
-        if why := self._redundancy(alert, row, batch):
-            self._parked[why][alert.id] = alert
-            return self._hold(alert, why)
-        if self._is_any_silence and (until := self._silences.until(alert)):
-            return self._hold(alert, "silenced", until)
-        return batch
+            return self._is_reminder_due(alert, alert.sent_at, terms)
+        return False
 
-    def _once_ended(self, alert: Alert, row: int) -> Batch | None:
+    def _is_reminder_due(self, alert: Alert, sent_at: float, terms: Terms) -> bool:
+        if terms.once_a_scan and alert.faulted_at <= sent_at:
+            return False
+        if not terms.once_a_scan and self._snapshot.now < sent_at + terms.min_interval:
+            self._hold(alert, "", sent_at + terms.min_interval)
+        elif self._has_expired(alert):
+            self._expire(alert)
+        elif alert.rerunning:
+            self._hold(alert, "rerunning")
+        else:
+            return True
+        return False
+
+    def _not_redundant(self, batch: Batch, alerts: list[Alert]) -> list[Alert]:
+        if not (redundant := self._redundancy.among(alerts, batch.recipients)):
+            return alerts
+        for alert in alerts:
+            if why := redundant.get(alert.id):
+                self._hold(alert, why)
+                if alert.ended_at is None:
+                    self._parked[why][alert.id] = alert
+        return [alert for alert in alerts if alert.id not in redundant]
+
+    def _not_silenced(self, alerts: list[Alert]) -> list[Alert]:
+        if not self._silences:
+            return alerts
+        untils = list(map(self._silences.until, alerts))
+        for alert, until in zip(alerts, untils, strict=True):
+            if until:
+                self._hold(alert, "silenced", until)
+        return [alert for alert, until in zip(alerts, untils, strict=True) if not until]
+
+    def _once_ended(self, alert: Alert) -> Batch | None:
         terms, batch = self.terms.get(alert.key.rule), None
         if terms and alert.ending == "recovered":
             if alert.told:
                 told = tuple(self.directory.without_phones(alert.told))
                 batch = Batch(alert.key.rule, alert.key.kind, "resolved", told) if terms.send_resolved else None
             elif alert.acknowledged_at is None and alert.held not in self._parked:
-                batch = self._batch(alert, "notice", 1)
-                why = "silenced" if self._silences.until(alert) else self._redundancy(alert, row, batch)
-                if why:
-                    batch = self._hold(alert, why)
+                notice = self._batch(alert, "notice", 1)
+                batch = notice if self._not_redundant(notice, self._not_silenced([alert])) else None
         if batch and batch.recipients:
             return batch
         self._ledger.close(alert)
@@ -150,23 +181,24 @@ class Router:
             return 0
         return last_sent + terms.group_interval
 
-    def _record(self, batch: Batch, alerts: Iterable[Alert]) -> None:
-        terms, now = self.terms[batch.rule], self._snapshot.now
+    def _record(self, batch: Batch, alerts: list[Alert]) -> None:
+        terms, now, changed = self.terms[batch.rule], self._snapshot.now, self._ledger.changed
         self._memory.put(_memory_key(batch), now)
-        reminder_at = now + terms.min_interval
-        for alert in alerts:
-            alert.held = ""
-            if batch.state != "resolved":
+        if batch.state != "resolved":
+            for alert in alerts:
                 alert.sends, alert.sent_at = alert.sends + 1, now
-            if batch.state != "firing":
+        if batch.state != "firing":
+            for alert in alerts:
+                alert.held = ""
                 self._ledger.close(alert)
-                continue
-            alert.told = tuple(sorted({*alert.told, *batch.recipients})) if alert.told else batch.recipients
-            self._ledger.changed[alert.id] = alert
-            if alert.sends >= terms.max_alerts:
-                alert.held = "spent"
-            elif not terms.once_a_scan:
-                self._timetable.add(reminder_at, alert)
+            return
+        most, recipients = terms.max_alerts, batch.recipients
+        for alert in alerts:
+            alert.told = tuple(sorted({*alert.told, *recipients})) if alert.told else recipients
+            alert.held = "spent" if alert.sends >= most else ""
+            changed[alert.id] = alert
+        if not terms.once_a_scan:
+            self._timetable.add(now + terms.min_interval, *[alert for alert in alerts if not alert.held])
 
     def _batch(self, alert: Alert, state: State, send: int) -> Batch:
         rule, kind, _, _ = alert.key
@@ -176,25 +208,16 @@ class Router:
             self._audiences[audience] = Batch(rule, kind, state, recipients)
         return self._audiences[audience]
 
-    def _redundancy(self, alert: Alert, row: int, batch: Batch) -> Hold:
-        if row == NO_ROW or batch.kind in ("at_risk", "late"):
-            return ""
-        if self._repeats.includes(alert, row):
-            return "repeat"
-        is_consequence = self._ledger.acknowledged and self._consequences.includes(row, batch.recipients)
-        return "consequence" if is_consequence else ""
-
     def _start_over_if_finished(self, alert: Alert, terms: Terms) -> None:
         alert.failed_again = False
         if alert.acknowledged_at is not None or alert.sends >= terms.max_alerts:
             alert.sends, alert.acknowledged_at, alert.acknowledged_by = 0, None, ""
             self._ledger.acknowledged.pop(alert.id, None)
 
-    def _hold(self, alert: Alert, why: Hold, until: float | None = None) -> Batch | None:
+    def _hold(self, alert: Alert, why: Hold, until: float | None = None) -> None:
         self._ledger.hold(alert, why, self._snapshot.now)
         if until is not None:
             self._timetable.add(until, alert)
-        return None
 
     def _unpark(self, why: Hold) -> dict[str, Alert]:
         alerts, self._parked[why] = self._parked[why], {}
@@ -206,10 +229,9 @@ class Router:
         row = self._snapshot.find(alert.instance)
         return row == NO_ROW or not self._snapshot.is_watched(row)
 
-    def _expire(self, alert: Alert) -> Batch | None:
+    def _expire(self, alert: Alert) -> None:
         self._ledger.end(alert, self._snapshot.now, "expired")
         self._ledger.close(alert)
-        return None
 
     def _sweep(self) -> None:
         now = self._swept_at = self._snapshot.now

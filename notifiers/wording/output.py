@@ -10,7 +10,7 @@ from notifiers.message import Message
 from notifiers.wording.body import body, links
 from notifiers.wording.digest import MOST_SHOWN, Digest
 from notifiers.wording.lines import alert_line, cause_line
-from notifiers.wording.objects import Json, message_object
+from notifiers.wording.objects import Json, encoded, message_object
 from notifiers.wording.page import Page
 from notifiers.wording.templates import Lines, render
 from notifiers.wording.text import clip, name, one_line
@@ -33,13 +33,13 @@ class Style(Protocol):
     def template(self) -> str | None: ...
 
 
-def payload(message: Message, style: Style, zone: ZoneInfo) -> Json:
-    """The message object, with every alert in it."""
+def payload(message: Message, style: Style, zone: ZoneInfo) -> bytes:
+    """The message object as JSON, with every alert in it."""
     page = word(message, style, zone)
     # Some receivers pass on only the text.
     stands_alone = style.template or name(message.alerts[0].subject) in page.body
     text = page.text if stands_alone else f"{page.title}\n\n{page.text}"
-    return message_object(message, zone) | {"title": page.title, "text": text}
+    return encoded(message, zone, {"title": page.title, "text": text})
 
 
 def word(message: Message, style: Style, zone: ZoneInfo, fits: Callable[[Page], bool] = lambda page: True) -> Page:

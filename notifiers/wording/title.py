@@ -15,7 +15,7 @@ def title(digest: Digest, voice: Voice) -> str:
         many = voice.say("title.resolved.many", count=f"{len(alerts):,}", names=voice.names(digest.subjects(), 2))
         return voice.say("title.resolved", title=many)
     text = _from_cause(digest, voice) if _leads_with_cause(digest) else _from_alerts(digest, voice)
-    reminder = min(alert.send for alert in alerts) - 1
+    reminder = alerts[0].send > 1 and min(alert.send for alert in alerts) - 1
     return voice.say("title.reminder", title=text, count=reminder) if reminder > 0 else text
 
 
@@ -49,9 +49,10 @@ def _from_alerts(digest: Digest, voice: Voice) -> str:
         return voice.say("effect.endangers", title=line, names=voice.names(others, 1)) or line
     family, *other_families = {_FAMILIES.get(kind, kind) for kind in digest.by_kind}
     if not other_families and voice.knows(f"many.{family}") and digest.message.state == "firing":
-        count = len({(alert.subject, alert.scheduled_at) for alert in digest.alerts})
+        if len(subjects := digest.subjects()) < count:
+            count = len({(alert.subject, alert.scheduled_at) for alert in digest.alerts})
         if count > 1:
-            return voice.say(f"many.{family}", count=f"{count:,}", names=voice.names(digest.subjects(), 2))
+            return voice.say(f"many.{family}", count=f"{count:,}", names=voice.names(subjects, 2))
     return voice.say("title.more", first=line, count=f"{len(digest.alerts) - 1:,}")
 
 

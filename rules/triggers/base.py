@@ -39,6 +39,9 @@ class InstanceRule(Rule):
     reads_siblings: ClassVar[bool] = False
     """Its deadline moves when the node gains or loses other instances."""
 
+    judges_untried: ClassVar[bool] = True
+    """It can find fault with an instance that has had no attempt."""
+
     def deadline(self, snapshot: Snapshot, row: int) -> float | None:
         """When the instance must be judged again even if nothing has changed."""
         return None

@@ -10,6 +10,8 @@ from rules.triggers.base import Fault, InstanceRule
 class Overtime(InstanceRule):
     """An attempt has run for too long, counted from its real start."""
 
+    judges_untried = False
+
     after: PositiveDuration
 
     def deadline(self, snapshot: Snapshot, row: int) -> float | None:

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import asyncpg
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from monitor.store import journal
 from monitor.store.database import Store
 from monitor.store.embedded import EmbeddedPostgres
+from rules.columns import Records
 
 _numbers = itertools.count()
 
@@ -79,6 +81,7 @@ async def store(database_url):
 
 async def fill(store, outcome):
     """Put an Outcome's nodes, instances, alerts, events, samples and memory in the tables, with no daemon."""
+    outcome = replace(outcome, instances=Records.of(list(outcome.instances)))
     async with store.pool.acquire() as connection:
         await journal.append(connection, store.name, journal.entries_of(outcome))
     await store.settle()

@@ -6,9 +6,10 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
+from msgspec.msgpack import decode, encode
 
 from monitor.sources.base import Context, MovedOnError, SourceError, SourceRejectedError, Target
-from rules.model import DONE, Changes, Status
+from rules.model import DONE, Edge, InstanceKey, Node, Report, Sample, Status
 from rules.snapshot import Snapshot
 
 SECRET = "s3cret-that-must-not-leak"
@@ -120,7 +121,9 @@ class SourceContract:
     async def test_changes_can_be_stored_and_applied_twice(self, world, watcher):
         changes = await watcher.open()
         before = watcher.instances()
-        await watcher.submit(msgspec.msgpack.decode(msgspec.msgpack.encode(changes), type=Changes))
+        kinds = {"nodes": Node, "edges": Edge, "reports": Report, "removed": InstanceKey, "samples": Sample}
+        stored = {name: decode(encode(getattr(changes, name)), type=list[kind]) for name, kind in kinds.items()}
+        await watcher.submit(msgspec.structs.replace(changes, **stored))
         assert watcher.instances() == before
         assert not watcher.delta.graph
 

@@ -1,20 +1,23 @@
 """A batch: the tables of a recording, as JSON. Attempts come by the hundred thousand, so they take a short way."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Annotated, Any, TypeVar
+from dataclasses import replace
+from operator import attrgetter
+from types import NoneType
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import msgspec
+import numpy as np
 
 from monitor.recording import cells, tables
-from monitor.recording.rows import Meanings, RowError, Rows, Table
+from monitor.recording.rows import RowError, Rows, Table
 from monitor.sources.base import SourceRejectedError
 from monitor.sources.push.slots import slot_of
-from rules.model import FAILURES, Attempt, Changes, InstanceKey, Node, Report, Status
+from rules.columns import STATUSES, Attempts, Keys, Mask, Objects, Reports, Small, Times, blanks, objects, small, times
+from rules.model import FAILURES, Changes, Node, Status
 from rules.settings import nearest
 
-T = TypeVar("T")
 Nodes = Mapping[str, Node]
 Time = str | float | None
 Label = Annotated[str, msgspec.Meta(max_length=cells.LONGEST_NAME)]
@@ -43,17 +46,7 @@ class _Batch(msgspec.Struct, forbid_unknown_fields=True):
     whole_graph: bool = False
 
 
-def _meanings(field: str, parse: Callable[[str], T]) -> Meanings[T]:
-    def convert(value: object) -> T:
-        try:
-            return parse("" if value is None else str(value).strip())
-        except ValueError as error:
-            raise ValueError(f"{field} {error}") from None
-
-    return Meanings(convert)
-
-
-_TIMED = FAILURES | {Status.SUCCEEDED}
+_TIMED = [*FAILURES, Status.SUCCEEDED]
 _UNDATED_EDGES = Table("edges", tables.EDGES.required, ("offset", "lag"))
 _decode = msgspec.json.Decoder(_Batch).decode
 
@@ -76,7 +69,7 @@ def read_batch(body: bytes, source: str, zone: ZoneInfo, declared: Nodes, known:
             edges=[dated.edge for dated in tables.read_edges(_rows("edges", _UNDATED_EDGES, batch.edges, zone))],
             whole_graph=batch.whole_graph,
             samples=tables.read_samples(_rows("samples", tables.RESOURCES, batch.samples, zone)),
-            reports=_reports(batch.attempts, zone, lambda name: nodes.get(name) or known.get(name)),
+            columns=_reports(batch.attempts, zone, lambda name: nodes.get(name) or known.get(name)),
         )
     except (msgspec.DecodeError, UnicodeDecodeError, RowError) as error:
         raise SourceRejectedError(str(error)[:500]) from None
@@ -100,45 +93,63 @@ def _rows(field: str, table: Table, items: list[Row], zone: ZoneInfo) -> Rows:
     return Rows(columns, len(items), zone, lambda index: f"{field}[{index}]", str.strip)
 
 
-def _has_stale_times(status: str, ended: float | None) -> bool:
-    return cells.never_ran(status) or (ended is not None and cells.between_tries(status))
+def _reports(items: list[_Attempt], zone: ZoneInfo, node_named: Callable[[str], Node | None]) -> Reports:
+    texts = {name: list(map(attrgetter(name), items)) for name in ("status", "instance_type")}
+    rows = Rows(texts, len(items), zone, lambda index: f"attempts[{index}]", str.strip)
+    scheduled, queued, started, ended = (
+        _times(rows, name, list(map(attrgetter(name), items)))
+        for name in ("scheduled_at", "queued_at", "started_at", "ended_at")
+    )
+    outcome, never_ran, between_tries = _statuses(rows)
+    for index in np.flatnonzero(np.isnan(scheduled) & ~np.isnan(started)).tolist():
+        scheduled[index] = slot_of(node_named(items[index].node), float(started[index]), zone)
+    is_stale = never_ran | (between_tries & ~np.isnan(ended))
+    queued[is_stale] = started[is_stale] = ended[is_stale] = np.nan
+
+    for is_wrong, cause in (
+        (np.isnan(scheduled), "it needs a scheduled_at or a started_at"),
+        # Only its time says whether it came before or after the other attempts.
+        (np.isnan(ended) & np.isin(outcome, _TIMED), 'the status "{status}" needs an ended_at'),
+        (ended < started, "ended_at is before started_at"),
+        (~np.isnan(ended) & (outcome == 0), "it has an ended_at, but its status does not say how it ended"),
+    ):
+        if is_wrong.any():
+            raise rows.error(cause.format(status=STATUSES[outcome[is_wrong][0]]), int(is_wrong.argmax()))
+
+    parts = [item.map_index for item in items]
+    part = np.array([each or 0 for each in parts], np.int32).clip(0) if any(parts) else np.zeros(len(items), np.int32)
+    runs, types = _labels([item.run for item in items]), small(rows.read("instance_type", cells.instance_type))
+    ids, messages = _labels([item.attempt for item in items]), _labels([item.message for item in items])
+    return Reports.plain(
+        Keys(objects([item.node for item in items]), scheduled, runs, types, part),
+        (outcome > 0) | ~np.isnan(np.fmin(queued, started)),
+        Attempts(ids, queued, started, ended, outcome, messages),
+    )
 
 
-def _reports(items: list[_Attempt], zone: ZoneInfo, node_named: Callable[[str], Node | None]) -> list[Report]:
-    written = _meanings("the time", partial(cells.optional_time, zone))
+def _statuses(rows: Rows) -> tuple[Small, Mask, Mask]:
+    """The outcome, whether it never ran, and whether it is between two tries."""
+    meanings = small(rows.read("status", _status_bits))
+    return meanings >> 2, meanings & 2 > 0, meanings & 1 > 0
 
-    def time(value: Time) -> float | None:
-        return value if type(value) is float and cells.EARLIEST_EPOCH <= value < cells.LATEST_TIME else written[value]
 
-    outcomes = _meanings("status", cells.outcome)
-    types = _meanings("instance_type", cells.instance_type)
-    new_key: Any = tuple.__new__
-    reports: list[Report] = []
-    try:
-        for item in items:
-            queued, started, ended = time(item.queued_at), time(item.started_at), time(item.ended_at)
-            scheduled, outcome = time(item.scheduled_at), outcomes[item.status]
-            if scheduled is None:
-                if started is None:
-                    raise ValueError("it needs a scheduled_at or a started_at")
-                scheduled = slot_of(node_named(item.node), started, zone)
-            if outcome is None and _has_stale_times(item.status or "", ended):
-                queued = started = ended = None
-            if ended is None:
-                if outcome in _TIMED:  # only its time says whether it came before or after the other attempts
-                    raise ValueError(f'the status "{outcome}" needs an ended_at')
-            elif started is not None and ended < started:
-                raise ValueError("ended_at is before started_at")
-            elif outcome is None:
-                raise ValueError("it has an ended_at, but its status does not say how it ended")
-            attempt = None
-            if outcome or started is not None or queued is not None:
-                number = "" if item.attempt is None else str(item.attempt)
-                attempt = Attempt(number, queued, started, ended, outcome, item.message or "")
-            run = "" if item.run is None else str(item.run)
-            part = max(0, item.map_index) if item.map_index else 0
-            key = new_key(InstanceKey, (item.node, scheduled, run, types[item.instance_type], part))
-            reports.append(Report(key, attempt))
-    except ValueError as error:
-        raise SourceRejectedError(f"attempts[{len(reports)}]: {error}") from None
-    return reports
+def _status_bits(cell: str) -> int:
+    return (cells.outcome(cell) or 0) << 2 | cells.never_ran(cell) << 1 | cells.between_tries(cell)
+
+
+def _times(rows: Rows, name: str, values: list[Time]) -> Times:
+    """Numbers that are plainly seconds since the epoch are taken as they are, and anything else is read as a cell."""
+    kinds = set(map(type, values))
+    if kinds == {NoneType}:
+        return np.full(len(values), np.nan)
+    if str not in kinds:
+        moments = np.array(values, float)
+        if not ((moments < cells.EARLIEST_EPOCH) | (moments >= cells.LATEST_TIME)).any():
+            return moments
+    return times(replace(rows, columns={name: values}).times(name))
+
+
+def _labels(values: list[Any]) -> Objects:
+    if values.count(None) == len(values):
+        return blanks(len(values))
+    return objects(["" if value is None else str(value) for value in values])

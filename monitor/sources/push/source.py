@@ -70,7 +70,7 @@ class PushSource(Source):
             await self._recall_graph()
             changes = await (self._events(body) if path else self._batch(body))
             counts = {name: len(getattr(changes, name)) for name in ("nodes", "edges", "samples")}
-            counts["attempts"] = len(changes.reports)
+            counts["attempts"] = len(changes.columns or changes.reports)
             if changes.whole_graph:
                 self._known.clear()
             self._known.update((node.name, node) for node in changes.nodes)

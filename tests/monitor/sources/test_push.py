@@ -127,7 +127,7 @@ def test_any_batch_is_read_or_refused(table, damage):
     row = {**(FAILURE if table == "attempts" else {"node": "a"}), **damage}
     try:
         changes = read_batch(json.dumps({table: [row]}).encode(), "jobs", PushWorld.zone, {}, {})
-        assert len(changes.nodes + changes.reports) == 1
+        assert len(changes.nodes or changes.columns) == 1
     except SourceRejectedError as error:
         assert str(error)
 

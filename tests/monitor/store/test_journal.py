@@ -2,13 +2,15 @@ import random
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from monitor.outcome import Outcome
 from monitor.store import history, journal, records, saved
 from monitor.store.database import Store
 from notifiers.alerts import Alert, AlertEvent
+from rules.columns import Records
 from rules.findings import AlertKey
-from rules.model import Attempt, Instance, InstanceKey, Node, Sample, Status
+from rules.model import Attempt, Instance, InstanceKey, Node, Status
 from tests.support.postgres import fill
 
 KEY = InstanceKey("load", 100)
@@ -31,7 +33,9 @@ async def test_the_tables_end_up_the_same_however_the_folds_fall(store, seed, mo
     keys = [InstanceKey(f"node{number % 4}", number // 4, part=number % 2) for number in range(16)]
     for tick in range(60):
         outcome = Outcome(tick, removed=chance.sample(keys, 2), removed_nodes=[chance.choice(keys).node])
-        outcome.instances = [Instance(key, Status.RUNNING, (), tick, tick) for key in chance.sample(keys, 3)]
+        outcome.instances = Records.of(
+            [Instance(key, Status.RUNNING, (), tick, tick) for key in chance.sample(keys, 3)]
+        )
         outcome.memory = {chance.choice("abc"): chance.choice([None, [tick]])}
         outcome.nodes = [("main", Node(chance.choice(keys).node, priority=tick))]
         instances = {key: each for key, each in instances.items() if key not in outcome.removed}
@@ -94,9 +98,10 @@ async def test_half_a_character_and_numpy_numbers_are_stored(store):
 
 
 async def test_a_record_that_cannot_be_stored_is_logged_and_holds_back_no_other(store, caplog):
-    bad = [instance(key=InstanceKey("huge", 0, part=2**40)), instance(key=InstanceKey("wrong", "noon"))]
-    await fill(store, Outcome(0, instances=[*bad, instance(FAILED)], samples=[Sample(1, "etl", 1, 2)]))
-    assert await stored(store) == [instance(FAILED)]
+    good = Alert("1", AlertKey("rule", "error", "load"), 0, 0, 0)
+    bad = [replace(good, id="2", sends=2**40), replace(good, id="3", opened_at="noon")]
+    await fill(store, Outcome(0, instances=[instance(FAILED)], alerts=[*bad, good]))
+    assert (await stored(store), (await saved.state(store, 0)).alerts) == ([instance(FAILED)], [good])
     assert caplog.text.count("left out of the history") == 2
 
 

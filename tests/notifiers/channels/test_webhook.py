@@ -1,5 +1,6 @@
 import hashlib
 import hmac
+import json
 import logging
 import subprocess
 import sys
@@ -28,7 +29,7 @@ async def hook():
 async def test_it_posts_the_message_object_with_its_id_as_the_idempotency_key(hook, send):
     sent = message("a", "b")
     await send(hook.table, sent)
-    assert hook.taken == [payload(sent, WebhookSettings(url=hook.url), ZONE)]
+    assert hook.taken == [json.loads(payload(sent, WebhookSettings(url=hook.url), ZONE))]
     headers = hook.requests[0][0].headers
     assert (headers["Idempotency-Key"], headers["Content-Type"]) == (sent.id, "application/json")
     assert "X-Dawnwatch-Signature" not in headers

@@ -1,3 +1,4 @@
+import json
 from math import inf, nan
 
 import pytest
@@ -127,14 +128,18 @@ def test_a_link_that_is_no_usable_web_address_is_left_out(url):
 
 @pytest.mark.parametrize("value", [inf, nan, 1e18])
 def test_a_value_that_cannot_be_worded_does_not_lose_the_page(value):
-    content = payload(message(alert("fin", "late", facts=Facts(p50=value)), ack_url=ACK), LogSettings(), ZONE)
+    content = json.loads(
+        payload(message(alert("fin", "late", facts=Facts(p50=value)), ack_url=ACK), LogSettings(), ZONE)
+    )
     assert (content["title"], content["alerts"][0]["facts"]) == ("fin: late (firing)", {"p50": None})
     assert ACK in content["text"]
 
 
 def test_the_message_object_has_the_public_fields_for_every_alert_and_cause():
     names = [f"n{n}" for n in range(1500)]
-    content = payload(message(*names, id="m", people=("ana",), causes=list(map(cause, names))), LogSettings(), ZONE)
+    content = json.loads(
+        payload(message(*names, id="m", people=("ana",), causes=list(map(cause, names))), LogSettings(), ZONE)
+    )
     assert {key: content[key] for key in ("type", "at", "id", "channel", "people", "state")} == {
         "type": "message",
         "at": "2027-03-01T03:00:00+08:00",
@@ -151,7 +156,7 @@ def test_the_message_object_has_the_public_fields_for_every_alert_and_cause():
 
 
 def test_the_text_of_the_message_object_names_its_subject():
-    content = payload(message(alert("prod", "source_down", scheduled_at=None)), LogSettings(), ZONE)
+    content = json.loads(payload(message(alert("prod", "source_down", scheduled_at=None)), LogSettings(), ZONE))
     assert content["text"].startswith("Source prod cannot be read")
 
 
