@@ -78,18 +78,7 @@ class Engine:
 
     def tick(self, now: float, changes: Sequence[Changes] = (), commands: Sequence[Command] = ()) -> Outcome:
         outcome = Outcome(now)
-        self.snapshot.begin(now)
-        is_reconfigured = self._next_config is not None
-        if self._next_config:
-            self._configure(self._next_config)
-        for each in changes:
-            self.snapshot.apply(each)
-        self._prepare()
-        if is_reconfigured:
-            self.rulebook.resume(
-                (key.rule, alert.instance) for key, alert in self.ledger.open.items() if alert.instance
-            )
-
+        self.take(now, changes)
         # Before the findings, so that nobody acknowledges what they cannot have seen.
         for command in commands:
             self._obey(command, outcome)
@@ -112,6 +101,20 @@ class Engine:
         self.snapshot.finish()
         self._tidy()
         return outcome
+
+    def take(self, now: float, changes: Sequence[Changes]) -> None:
+        """The start of a tick: it brings the snapshot up to date, and judges nothing."""
+        self.snapshot.begin(now)
+        is_reconfigured = self._next_config is not None
+        if self._next_config:
+            self._configure(self._next_config)
+        for each in changes:
+            self.snapshot.apply(each)
+        self._prepare()
+        if is_reconfigured:
+            self.rulebook.resume(
+                (key.rule, alert.instance) for key, alert in self.ledger.open.items() if alert.instance
+            )
 
     def diagnose(self, row: int) -> Diagnosis:
         instance, watchers = self.snapshot.key(row), []

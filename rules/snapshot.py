@@ -1,7 +1,8 @@
 """What the schedulers look like now."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from math import inf
+from typing import Protocol, TypeVar
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
@@ -30,6 +31,14 @@ from rules.pairing import Pairing
 from rules.source_state import SourceState
 from rules.waiting import Waiting
 
+T = TypeVar("T")
+
+
+class Aside(Protocol):
+    """Runs a long job that changes nothing of the engine. Meanwhile a daemon lets pages look at the engine."""
+
+    def __call__(self, job: Callable[[], T], /) -> T: ...
+
 
 class Snapshot:
     """A tick calls `begin`, then `apply` and `plan` any number of times, then `settle`; rules read it afterwards."""
@@ -45,6 +54,7 @@ class Snapshot:
         self.sampled_by: dict[str, str] = {}
         self.mishaps = Mishaps()
         self.delta = Delta()
+        self.aside: Aside = lambda job: job()  # only once `settle` has been called
         self._waiting = Waiting(self.graph, self.instances, self.pairing)
 
     def node(self, row: int) -> Node:

@@ -22,15 +22,19 @@ class Apart:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._running: set[Future[Any]] = set()
+        self._is_cancelled = False
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         """From any thread. The job and its result must pickle."""
+        if self._is_cancelled:  # a tick may outlive the event loop
+            return Future()
         future = asyncio.run_coroutine_threadsafe(_run(job), self._loop)
         self._running.add(future)
         future.add_done_callback(self._running.discard)
         return future
 
     def cancel(self) -> None:
+        self._is_cancelled = True
         for future in list(self._running):
             future.cancel()
 

@@ -58,7 +58,11 @@ class Daemon:
         return self._evaluator.sources if self._evaluator else {}
 
     async def read(self, look: Callable[[Engine], T]) -> T:
-        """Call `look` in the engine's thread, between two ticks."""
+        """Call a quick `look` in the engine's thread: between ticks, or while one waits for its forecast."""
+        return await (await self._evaluating()).worker.glance(look)
+
+    async def work_out(self, look: Callable[[Engine], T]) -> T:
+        """For a `look` that forecasts, and so takes its turn between ticks."""
         return await (await self._evaluating()).worker.read(look)
 
     async def command(self, command: Command) -> None:

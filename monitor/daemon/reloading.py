@@ -1,10 +1,11 @@
-"""Noticing that the config file has changed, and whether the new one can be used."""
+"""Noticing that the config or its env file has changed, and whether the new one can be used."""
 
 import asyncio
 from pathlib import Path
 
 from monitor.config import Config, load_config
 from monitor.daemon.tasks import wait_for
+from monitor.environment import env_file_of
 from monitor.errors import UserError
 
 LOOK_EVERY = 1.0
@@ -35,12 +36,16 @@ class ConfigFile:
             raise UserError(f"{self._path}: a change to {' and '.join(fixed)} needs a restart")
         return config
 
-    def _stamp(self) -> tuple[int, int, int] | None:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
+    def _stamp(self) -> object:
+        return _stamp(self._path), _stamp(env_file_of(self._path))
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def _fixed_settings(config: Config) -> dict[str, object]:

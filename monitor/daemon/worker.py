@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from monitor.config import Config
 from monitor.daemon.apart import Apart
+from monitor.daemon.glances import Glances
 from monitor.engine import Engine
 from monitor.errors import UnavailableError
 from monitor.outcome import Command, Saved
@@ -33,6 +34,7 @@ class Worker:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="engine")
         self._apart = Apart()
+        self._glances = Glances()
         self._closed = False
 
     async def load(self, config: Config, store: Store, ticked_at: float | None) -> None:
@@ -40,6 +42,7 @@ class Worker:
         self._config = config
         state = None if ticked_at is None else await saved.state(store, ticked_at)
         self._engine = engine = await self._call(lambda: Engine(config, state, self._apart.submit))
+        engine.snapshot.aside = self._glances.aside
         if state is not None and ticked_at is not None:
             await self._restore(engine, store, state, ticked_at)
 
@@ -53,6 +56,11 @@ class Worker:
 
     async def read(self, look: Callable[[Engine], T]) -> T:
         return await self._call(lambda: look(self._engine))
+
+    async def glance(self, look: Callable[[Engine], T]) -> T:
+        answer = self._glances.ask(lambda: look(self._engine))
+        self._call(self._glances.take_waiting)
+        return await asyncio.wrap_future(answer)
 
     async def tick(
         self, config: Config, clock: Callable[[], float], changes: Sequence[Changes], commands: Sequence[Command]

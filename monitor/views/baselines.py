@@ -91,7 +91,7 @@ async def baseline(context: Context, query: OneBaseline) -> BaselineDetail:
 
 async def what_if(context: Context, query: WhatIfQuery) -> WhatIf:
     """The baselines that a delay or a failure of a node would break."""
-    return await context.daemon.read(
+    return await context.daemon.work_out(
         lambda engine: baseline_questions.what_if(engine, query.node, query.delay, query.fail)
     )
 

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from monitor.daemon import reloading
+from monitor.environment import env_file_of
 from tests.support.daemon import free_port, ticks, until
 from tests.support.scripted import FAILURES, SOURCE
 
@@ -29,6 +30,14 @@ async def test_a_new_rule_alerts_and_an_unchanged_one_sends_nothing_anew(site, r
         await reloaded(daemon, site, SOURCE + FAILURES + '[[rules]]\nname = "final"\ntrigger = "error_after_reruns"\n')
     assert receiver.alerts() == [("error", "load"), ("error_after_reruns", "load")]
     assert script.cursors == [None]
+
+
+async def test_a_changed_env_file_is_reloaded(site):
+    secrets = env_file_of(site.write(SOURCE).path)
+    secrets.write_text("BOOK=https://wiki.example.com/old")
+    async with site.write(SOURCE + FAILURES + 'runbook = "${BOOK}"').daemon() as daemon:
+        secrets.write_text("BOOK=https://wiki.example.com/newer")
+        await until(lambda: daemon.config.rules[0].runbook.endswith("newer"))
 
 
 async def test_a_bad_file_is_told_once_and_the_last_good_config_stays(site, receiver, script):
