@@ -8,10 +8,8 @@ from msgspec import Struct
 
 from monitor.baseline_views import ForecastView, forecast_view, local, maybe_local
 from monitor.errors import UnavailableError, UserError
-from rules.baseline.settings import BaselineSettings
 from rules.model import DAY, DONE, HOUR, MINUTE, InstanceKey, Status
-from rules.selectors import NodeIndex
-from rules.settings import format_clock, format_duration, nearest
+from rules.words import format_duration, nearest
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
@@ -81,17 +79,15 @@ def what_if(engine: "Engine", node: str, delay: float = 0.0, fail: bool = False)
     cycles, forecaster = board.open_cycles, board.forecaster
     if not cycles:
         return answer
-    if not all(cycle.forecast and board.is_intact(cycle) for cycle in cycles):
+    if forecaster.is_behind or not all(cycle.forecast and board.is_intact(cycle) for cycle in cycles):
         raise UnavailableError("there is no forecast at this moment: try again")
     answer.latest_start = maybe_local(engine, board.latest_start(row))
     if fail and instances.status[row] != Status.FAILED:
         delay += board.explainer.usual(row).duration or 0
-    before, after = (forecaster.predict(cycles, board.by_name, extra) for extra in (None, {row: delay}))
-    # The correction was learned from ordinary nights, so it must not water down a delay that is certain.
-    after = after._replace(quantiles=before.quantiles + (after.middles - before.middles)[:, None])
+    before, after = forecaster.suppose(cycles, row, delay)
     below = board.covering(row)
-    for position, cycle in enumerate(cycles):
-        old, new = (forecaster.forecast(cycle, prediction, position) for prediction in (before, after))
+    for cycle in cycles:
+        old, new = (forecaster.forecast(cycle, prediction) for prediction in (before, after))
         was, would_be = ((each.p50 > cycle.alert_time) + (each.p50 > cycle.committed) for each in (old, new))
         # Others can be held up too, by the slot that it keeps.
         if cycle in below or new.p50 - old.p50 >= _ROUNDING:
@@ -107,6 +103,11 @@ def what_if(engine: "Engine", node: str, delay: float = 0.0, fail: bool = False)
 
 def suggest(engine: "Engine", nodes: list[str], share: float = 0.95) -> Suggestion:
     """The deadline that these nodes (names or patterns) would have met on `share` of their past days."""
+    # A command that only asks the daemon needs none of these, and they are slow to import.
+    from rules.baseline.settings import BaselineSettings
+    from rules.selectors import NodeIndex, is_pattern
+    from rules.settings import format_clock
+
     snapshot, board = engine.snapshot, engine.baselines
     if board.history.is_awaited:
         raise UnavailableError("the daemon is still loading its history: try again in a moment")
@@ -116,7 +117,8 @@ def suggest(engine: "Engine", nodes: list[str], share: float = 0.95) -> Suggesti
         raise UserError("name at least one node")
     index, own = NodeIndex(snapshot.graph), set[int]()
     for pattern in nodes:
-        if not (matched := index.lookup("nodes", pattern)):
+        named = None if is_pattern(pattern) else snapshot.graph.find(pattern)  # spares indexing every name
+        if not (matched := index.lookup("nodes", pattern) if named is None else [named]):
             raise UserError(f'no node matches "{pattern}"{nearest(pattern, _alike(engine, pattern))}')
         own.update(matched)
     instances = snapshot.instances

@@ -1,5 +1,6 @@
 """Baselines as the console, the API and the commands show them. Durations are seconds."""
 
+from collections.abc import Callable
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from msgspec import Struct
 from monitor.errors import UserError
 from rules.findings import Delay
 from rules.model import DAY, DONE, Attempt, InstanceKey
-from rules.settings import nearest
+from rules.words import nearest
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
@@ -176,9 +177,7 @@ def _steps(engine: "Engine", cycle: "Cycle") -> list[StepView]:
     last = max(cycle.rows, key=lambda row: (instances.status[row] < DONE, instances.changed[row]))
     path = cycle.forecast.key_path[:MOST_STEPS] if cycle.forecast else (last,)
     rows = [*board.explainer.lead_up(path[0]), *path]
-    if not board.open_cycles or board.history.is_awaited:  # nothing has needed the usual times lately
-        board.learner.study()
-    steps = []
+    steps, stretch = [], _stretch(engine, cycle)
     for row, usual in zip(rows, board.explainer.usuals(rows), strict=True):
         ahead = cycle.forecast and row in cycle.forecast.key_path
         expected = board.forecaster.latest.expected.get(row) if ahead else None
@@ -192,14 +191,22 @@ def _steps(engine: "Engine", cycle: "Cycle") -> list[StepView]:
                 ready_at=maybe_local(engine, _waiting_since(engine, row)),
                 started_at=maybe_local(engine, instances.started[row]),
                 ended_at=maybe_local(engine, instances.ended[row]),
-                forecast_start=expected and local(engine, max(expected.start, snapshot.now)),
-                forecast_end=expected and local(engine, max(expected.end, snapshot.now)),
+                forecast_start=expected and local(engine, stretch(expected.start)),
+                forecast_end=expected and local(engine, stretch(expected.end)),
                 latest_start=expected and maybe_local(engine, board.latest_start(row)),
                 usual_wait=round(usual.wait),
                 usual_duration=None if usual.duration is None else round(usual.duration),
             )
         )
     return steps
+
+
+def _stretch(engine: "Engine", cycle: "Cycle") -> Callable[[float], float]:
+    """The middle scenario's times are not corrected. This fits them between now and p50."""
+    now, forecast, scale = engine.snapshot.now, cycle.forecast, 1.0
+    if forecast and (last := engine.baselines.forecaster.latest.expected.get(forecast.key_path[-1])) and last.end > now:
+        scale = max(forecast.p50 - now, 0) / (last.end - now)
+    return lambda moment: now + max(moment - now, 0) * scale
 
 
 def _waiting_since(engine: "Engine", row: int) -> float | None:

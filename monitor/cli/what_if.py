@@ -9,7 +9,7 @@ from monitor.cli.baselines import clock
 from monitor.cli.options import config_option, duration, json_option, print_json
 from monitor.cli.terminal import print_table, say
 from monitor.errors import UserError
-from rules.settings import format_duration
+from rules.words import format_duration
 
 
 @click.command("what-if")

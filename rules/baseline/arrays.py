@@ -1,6 +1,7 @@
 """Grouped statistics on NumPy arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,24 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
 Table = NDArray[Any]  # a structured array
+
+
+def pick(table: Table, which: Ints | Flags) -> Table:
+    """`table[which]`. As plain bytes it is several times quicker, and NumPy lets go of the GIL meanwhile."""
+    return _as_bytes(table).take(np.flatnonzero(which) if which.dtype == np.bool_ else which).view(table.dtype)
+
+
+def join(tables: Sequence[Table]) -> Table:
+    return np.concatenate([_as_bytes(table) for table in tables]).view(tables[0].dtype)
+
+
+def _as_bytes(table: Table) -> Table:
+    return table.view(_blob(table.itemsize))
+
+
+@cache
+def _blob(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))
 
 
 def starts_of(*columns: NDArray[Any]) -> Flags:

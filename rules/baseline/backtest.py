@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Floats, Ints, Table
+from rules.baseline.arrays import Flags, Floats, Ints, Table, pick
 from rules.baseline.correction import EXAMPLE, Correction, describe, fit_correction
 from rules.baseline.landings import Promise, find_landings
 from rules.baseline.layout import Layout
@@ -76,7 +76,7 @@ def train(lessons: Lessons, studied: dict[int, tuple[Past, Profile]]) -> tuple[C
 
 def _days_to_try(lessons: Lessons) -> list[int]:
     attempts, zone = lessons.attempts, lessons.zone
-    attempts = attempts[attempts["ended"] < learning_time(lessons.day, zone)]
+    attempts = pick(attempts, attempts["ended"] < learning_time(lessons.day, zone))
     own = np.concatenate([promise.own for promise in lessons.promises])
     quarters = np.unique(attempts["ended"][np.isin(attempts["node"], own)] // (HOUR / 4)) * (HOUR / 4)
     days = sorted({last_known_day(moment, zone) for moment in quarters.tolist()})[2:]  # the first teach too little
@@ -135,7 +135,7 @@ def _scene_at(now: float, past: Past, matters: Flags, profile: Profile, cycles: 
     cycles = [members[last["ended"][members] > now] for members in cycles]
     is_open[np.concatenate(cycles)] = True
     rows, place = np.flatnonzero(is_open), np.cumsum(is_open) - 1
-    table, first_started, failed_at = last[rows], past.first_started[rows], past.failed_at[rows]
+    table, first_started, failed_at = pick(last, rows), past.first_started[rows], past.failed_at[rows]
     first_try = np.where((first_started <= now) & (now < failed_at), first_started, np.nan)
     table["started"] = np.where(table["started"] <= now, table["started"], first_try)
     table["ended"] = np.nan
@@ -146,8 +146,8 @@ def _scene_at(now: float, past: Past, matters: Flags, profile: Profile, cycles: 
     np.maximum.at(ready, downstream[ended <= now], ended[ended <= now])
     again = failed_at <= now
     ready[again] = np.maximum(failed_at[again] + profile.retry_gap, ready[again])
-    finished = last[matters & (last["ended"] <= now) & (last["outcome"] == Status.SUCCEEDED)]
-    finished = finished[(finished["ended"] >= profile.before) | (finished["day"] >= table["day"].min())]
+    finished = pick(last, matters & (last["ended"] <= now) & (last["outcome"] == Status.SUCCEEDED))
+    finished = pick(finished, (finished["ended"] >= profile.before) | (finished["day"] >= table["day"].min()))
     sizes = np.array([len(members) for members in cycles])
     holds = is_open[upstream]
     members, first = place[np.concatenate(cycles)], np.cumsum(sizes) - sizes

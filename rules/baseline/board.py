@@ -10,16 +10,16 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from msgspec.structs import replace
 
+from rules.baseline.aside import Background
 from rules.baseline.cover import Cover
 from rules.baseline.cycles import Baseline, Cycle
 from rules.baseline.events import Events
 from rules.baseline.explain import Explainer
 from rules.baseline.forecaster import Forecaster
 from rules.baseline.history import History
-from rules.baseline.landings import Landings, Promise, find_landings, first_done, of_nodes
+from rules.baseline.landings import Landings, Promise, find_landings, first_done
 from rules.baseline.learner import Learner
 from rules.baseline.settings import BaselineSettings
-from rules.baseline.slots import Background as Background
 from rules.baseline.statements import Statements
 from rules.baseline.status import Judge, alert_key
 from rules.calendar import day_of, iso
@@ -39,17 +39,18 @@ class Baselines:
         self.by_name: dict[str, Baseline] = {}
         self.needed: set[int] = set()  # the baselines' nodes and all their ancestors
         self.version = 0  # changes with those
+        self._cycles: list[Cycle] = []
         self.open_cycles: list[Cycle] = []
         self.errors: dict[str, str] = {}  # what threw when it was last tried, by baseline
         self.history = History(snapshot)
         self.cover = Cover(snapshot)
         self.learner = Learner(snapshot, memory, self.history, background)
-        self.forecaster = Forecaster(snapshot, self.cover, self.learner)
+        self.forecaster = Forecaster(snapshot, self.cover, self.learner, is_live=background is not None)
         self.explainer = Explainer(snapshot, self.cover, self.learner, self.forecaster)
         self._statements = Statements(memory)
         self._judge = Judge(snapshot, memory, self._statements, self.facts)
         self._events = Events(snapshot, self.cover, self.explainer, self._statements, self._outlook)
-        self._priorities: dict[int, int] = {}
+        self._below: dict[int, list[Baseline]] = {}  # by needed node, the highest priority first
         self._logged: set[tuple[str, type]] = set()
         self._unmatched = self._lacked_past = False
         self._ungrouped: set[str] = set()
@@ -85,11 +86,12 @@ class Baselines:
             baseline.sources = {graph.source[node] for node in own}
             baseline.all_sources = {graph.source[node] for node in nodes}
         if changed:
-            self._priorities = {}
-            for baseline in sorted(self.by_name.values(), key=lambda baseline: baseline.settings.priority):
-                self._priorities.update(dict.fromkeys(baseline.nodes, baseline.settings.priority))
-            self.needed, self.version = set(self._priorities), self.version + 1
-            self.learner.note_baselines()
+            self._below = {}
+            for baseline in sorted(self.by_name.values(), key=lambda baseline: -baseline.settings.priority):
+                for node in baseline.nodes:
+                    self._below.setdefault(node, []).append(baseline)
+            self.needed, self.version = set(self._below), self.version + 1
+            self.learner.note_baselines(self.by_name.values(), self.needed)
             self._minute = -inf
         self._unmatched = False
 
@@ -99,13 +101,12 @@ class Baselines:
 
     def priority(self, node: int) -> int:
         """The highest priority of the baselines that need the node; 0 if none does."""
-        return self._priorities.get(node, 0)
+        return self._below[node][0].settings.priority if node in self._below else 0
 
     def latest_deadline(self, node: int, scheduled: float, day: int) -> float | None:
         """The last committed time that an instance like this could serve."""
-        if node not in self.needed:
+        if (below := self._below.get(node)) is None:
             return None
-        below = (baseline for baseline in self.by_name.values() if node in baseline.nodes)
         return max(filter(None, (baseline.latest_deadline(scheduled, day) for baseline in below)), default=None)
 
     def covering(self, row: int) -> list[Cycle]:
@@ -119,18 +120,21 @@ class Baselines:
     def evaluate(self) -> list[Finding]:
         snapshot = self._snapshot
         self.history.learn(snapshot.delta.reported)
+        self.forecaster.note_tick()
         if not (self.by_name or self.open_cycles):
             return []
         # Nothing that follows can change but with an instance, a source's health, a deadline or the clock.
         health = [(source.heard, source.down) for source in snapshot.sources.values()]
         minute, delta = snapshot.now // (MINUTE if self.open_cycles else HOUR), snapshot.delta
         is_timely = minute != self._minute or snapshot.now >= self._next_deadline or health != self._health
-        is_timely |= (self.learner.has_news or self._lacked_past != self.history.is_awaited) and bool(self.open_cycles)
+        has_news = self.learner.has_news or self.forecaster.is_behind or self._lacked_past != self.history.is_awaited
+        is_timely |= has_news and bool(self._cycles)
         if not (is_timely or delta.changed or delta.repaired or delta.reshaped or self._ungrouped):
             return []
         self._minute, self._health, self._lacked_past = minute, health, self.history.is_awaited
         regrouped = self._follow_cycles()
-        self.open_cycles = [cycle for each in self.by_name.values() for cycle in each.cycles.values() if cycle.is_open]
+        self._cycles = [cycle for baseline in self.by_name.values() for cycle in baseline.cycles.values()]
+        self.open_cycles = [cycle for cycle in self._cycles if cycle.is_open]
         self.cover.update(self.open_cycles, regrouped=regrouped)
         is_timely |= self._forecast()
         mended = self._events.mended()
@@ -154,11 +158,8 @@ class Baselines:
 
     def landings(self, settings: BaselineSettings, own: set[int]) -> Landings:
         """The finished cycles that history holds, for a baseline that need not be in the config."""
-        promise, attempts = (
-            Promise(settings, np.array(sorted(own), np.int64), self._snapshot.zone),
-            self.history.attempts(),
-        )
-        return find_landings(first_done(attempts[of_nodes(attempts, promise.own)]), promise)
+        promise = Promise(settings, np.array(sorted(own), np.int64), self._snapshot.zone)
+        return find_landings(first_done(self.history.attempts_of(promise.own)), promise)
 
     def is_intact(self, cycle: Cycle) -> bool:
         """Rows are freed after a tick, so until the next one a cycle may name some that are gone."""
@@ -215,13 +216,14 @@ class Baselines:
 
     def _forecast(self) -> bool:
         """True if forecasts may have moved although no covered instance did."""
-        if not self.open_cycles or self.history.is_awaited:
+        if not self._cycles or self.history.is_awaited:
             return False
         try:
-            relearned = self.learner.refresh(list(self.by_name.values()), self.needed)
+            relearned = self.learner.refresh()  # also with no cycle open, since a finished one shows usual times
             if relearned:
                 self._events.forget_usuals()
-            self.forecaster.update(self.open_cycles, self.by_name, relearned=relearned)
+            can_forecast = self.learner.knows_past and bool(self.open_cycles)
+            has_moved = can_forecast and self.forecaster.update(self._cycles, self.needed, relearned=relearned)
         except Exception as error:
             # Without a forecast, a cycle is still at risk at its alert time and late at its committed time.
             self._report("the forecast", error)
@@ -229,7 +231,7 @@ class Baselines:
                 cycle.forecast = None
             return True
         self.errors.pop("the forecast", None)
-        return relearned
+        return has_moved
 
     def _judge_all(self, mended: list[int]) -> None:
         blocked, suspects = set(self.cover.cycles_of(self.cover.stuck)), self._events.suspects(self.by_name)

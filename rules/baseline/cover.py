@@ -21,7 +21,6 @@ class Cover:
         self.stuck: set[int] = set()  # the failed and the frozen among them
         self.touched = False  # this tick changed a covered instance
         self.jolted = False  # in this tick a cycle opened, or an instance got stuck
-        self.version = 0  # changes when instances may wait for others than before
 
     def update(self, cycles: list[Cycle], *, regrouped: bool) -> None:
         delta, instances = self._snapshot.delta, self._snapshot.instances
@@ -46,12 +45,10 @@ class Cover:
             changed = self.rows.keys() | self.stuck
         self.stuck = {row for row in (*changed, *self.stuck) if row in self.rows and instances.status[row] in STUCK}
         self.touched, self.jolted = bool(changed), opened or not self.stuck <= stuck_before
-        self.version += bool(repaired)
 
     def forget_pairs(self) -> None:
         self._upstream.clear()
         self._paired.clear()
-        self.version += 1
 
     def upstream(self, row: int) -> tuple[int, ...]:
         """The rows that `row` waits for, done or not."""
@@ -67,7 +64,7 @@ class Cover:
             return [parent for parent in above if status[parent] != Status.FAILED]
         return above
 
-    def with_ancestors(self, rows: Iterable[int]) -> dict[int, list[int]]:
+    def _with_ancestors(self, rows: Iterable[int]) -> dict[int, list[int]]:
         """These rows and all that hold them, upstream first, each with what holds it."""
         found: dict[int, list[int]] = {}
         entered: dict[int, list[int]] = {}
@@ -95,7 +92,7 @@ class Cover:
 
     def _rebuild(self, cycles: list[Cycle]) -> None:
         self._cycles = cycles
-        parents = self.with_ancestors(row for cycle in cycles for row in cycle.rows if row in cycle.waiting)
+        parents = self._with_ancestors(row for cycle in cycles for row in cycle.rows if row in cycle.waiting)
         bits = self.rows = dict.fromkeys(parents, 0)
         for position, cycle in enumerate(cycles):
             for row in cycle.waiting:

@@ -1,15 +1,17 @@
 """The attempts that have ended, in columns: all that the forecast learns from."""
 
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from math import inf
+from threading import Lock
 from typing import Any
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from rules.baseline.arrays import Ints, Table, rank_from_end
+from rules.baseline.arrays import Ints, Table, join, pick, rank_from_end, spans, starts_of
 from rules.calendar import day_of
 from rules.model import Attempt, Instance, Status
 from rules.snapshot import Snapshot
@@ -54,12 +56,38 @@ def latest_attempts(snapshot: Snapshot, rows: Ints) -> Table:
     return table
 
 
+def of_nodes(table: Table, nodes: Ints) -> Ints:
+    """Where these nodes' entries are, in a table that is sorted by node."""
+    column = table["node"].data  # np.searchsorted would copy all of it first
+    first, last = (np.array([bisect_left(column, at) for at in (nodes + step).tolist()], np.int64) for step in (0, 1))
+    return spans(first, last - first)
+
+
+class Edition:
+    """History as it stood at one time. Whichever thread first asks for its attempts sorts them."""
+
+    def __init__(self, earlier: "Edition | None", fresh: list[Table], depth: int) -> None:
+        self._earlier, self._fresh, self._depth, self._lock = earlier, fresh, depth, Lock()
+        self._table: Table = np.empty(0, ATTEMPT)
+        self.size: int = sum(map(len, fresh)) + (earlier.size if earlier else 0)  # at most
+
+    def attempts(self) -> Table:
+        """By node, then by instance in order of scheduled time, then by start. The array is never changed."""
+        with self._lock:
+            if self._fresh:
+                self._table = _merge(
+                    self._earlier.attempts() if self._earlier else self._table, self._fresh, self._depth
+                )
+                self._earlier, self._fresh, self.size = None, [], len(self._table)
+        return self._table
+
+
 class History:
     """Attempts may come in any order, and more than once."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._table: Table = np.empty(0, ATTEMPT)
+        self._edition = Edition(None, [], 0)
         self._fresh: list[Table] = []
         self._fresh_count = 0
         self._held: list[Table] | None = None
@@ -81,8 +109,8 @@ class History:
         held, self._held = self._held or [], None
         self.oldest_news = min([self.oldest_news, *(float(table["ended"].min()) for table in held if len(table))])
         # What has been learned meanwhile is the later word, so it goes last.
-        self._table, self._fresh = np.empty(0, ATTEMPT), [*held, self._table, *self._fresh]
-        self.attempts()
+        self._edition, self._fresh = Edition(None, [], 0), [*held, self._edition.attempts(), *self._fresh]
+        self.edition()
 
     def learn(self, reported: Collection[int]) -> None:
         """Take the ended attempts of these rows of the snapshot."""
@@ -99,54 +127,37 @@ class History:
 
     def restore(self, records: Iterable[Instance]) -> None:
         """Take stored instances. Those of nodes that the graph lacks are left out."""
-        pairs = [(record.key, attempt) for record in records for attempt in record.attempts]
-        if pairs:
-            node, scheduled, run, kind, part = zip(*(key for key, _ in pairs), strict=True)
-            self.restore_columns(node, scheduled, run, kind, part, *_columns([attempt for _, attempt in pairs]))
-
-    def restore_columns(
-        self,
-        node: Sequence[str],
-        scheduled: ArrayLike,
-        run: Sequence[str],
-        instance_type: ArrayLike,
-        part: ArrayLike,
-        started: ArrayLike,
-        ended: ArrayLike,
-        outcome: ArrayLike,
-    ) -> None:
-        """Like `restore`, with one entry for each attempt. A missing time is None or NaN; a missing outcome, 0."""
         ids, zone = self._snapshot.graph.ids, self._snapshot.zone
-        table = np.empty(len(node), ATTEMPT)
-        table["node"] = [ids.get(name, -1) for name in node]
-        table["run"] = [run_number(name) for name in run]
-        table["type"], table["part"], table["outcome"] = instance_type, part, outcome
-        for name, times in (("scheduled", scheduled), ("started", started), ("ended", ended)):
-            table[name] = np.asarray(times, np.float64)
+        pairs = [(record.key, attempt) for record in records if record.key.node in ids for attempt in record.attempts]
+        table = np.empty(len(pairs), ATTEMPT)
+        table["node"] = [ids[key.node] for key, _ in pairs]
+        table["scheduled"] = [key.scheduled_at for key, _ in pairs]
+        table["run"] = [run_number(key.run) for key, _ in pairs]
+        table["type"] = np.frombuffer(bytes([key.type for key, _ in pairs]), np.int8)
+        table["part"] = [key.part for key, _ in pairs]
+        table["started"], table["ended"], table["outcome"] = _columns([attempt for _, attempt in pairs])
         moments, which = np.unique(table["scheduled"], return_inverse=True)
         table["day"] = np.array([day_of(moment, zone) for moment in moments.tolist()], np.int32)[which]
         if self._held is None:
-            self._add(table[table["node"] >= 0])
+            self._add(table)
         else:
-            self._held.append(_ended(table[table["node"] >= 0]))
+            self._held.append(_ended(table))
+
+    def edition(self) -> Edition:
+        if self._fresh:
+            self._edition, self._fresh, self._fresh_count = Edition(self._edition, self._fresh, self.depth), [], 0
+        return self._edition
 
     def attempts(self) -> Table:
-        """By node, then by instance in order of scheduled time, then by start. The array is never changed."""
-        if self._fresh:
-            # Sorting is what costs, so the nodes with nothing new are left out of it.
-            has_news = np.isin(self._table["node"], np.concatenate([each["node"] for each in self._fresh]))
-            table = np.concatenate([self._table[has_news], *self._fresh], dtype=ATTEMPT)
-            self._fresh, self._fresh_count = [], 0
-            names = ("started", "part", "type", "run", "scheduled", "node")
-            table = table[np.lexsort([table[name] for name in names])]
-            # The sort is stable, so the last of equals is the latest word on that attempt.
-            is_last = np.ones(len(table), np.bool_)
-            is_last[:-1] = np.logical_or.reduce([table[name][1:] != table[name][:-1] for name in names])
-            table = table[is_last]
-            table = np.concatenate([self._table[~has_news], table], dtype=ATTEMPT)
-            order = np.argsort(table["node"], kind="stable")
-            self._table = table.take(order[rank_from_end(table["node"][order]) < self.depth])
-        return self._table
+        return self.edition().attempts()
+
+    def attempts_of(self, nodes: Ints) -> Table:
+        """Those of some nodes, without sorting all the others'."""
+        if len(self._fresh) > 1:
+            self._fresh = [join(self._fresh)]
+        table = self._edition.attempts()
+        fresh = [pick(each, np.isin(each["node"], nodes)) for each in self._fresh]
+        return _merge(pick(table, of_nodes(table, nodes)), [table[:0], *fresh], self.depth)
 
     def _add(self, table: Table) -> None:
         table = _ended(table)
@@ -158,20 +169,32 @@ class History:
         if self._fresh_count > ROOM:
             self.attempts()
         elif len(self._fresh) > _LOOSE_CHUNKS:
-            self._fresh = [np.concatenate(self._fresh, dtype=ATTEMPT)]
+            self._fresh = [join(self._fresh)]
+
+
+def _merge(table: Table, fresh: list[Table], depth: int) -> Table:
+    # Sorting is what costs, so the nodes with nothing new are left out of it.
+    news = join(fresh)
+    has_news = np.isin(table["node"], news["node"], kind="table")
+    news, names = join([pick(table, has_news), news]), ("started", "part", "type", "run", "scheduled", "node")
+    news = pick(news, np.lexsort([np.ascontiguousarray(news[name]) for name in names]))
+    # The sort is stable, so the last of equals is the latest word on that attempt.
+    is_last = np.roll(starts_of(*(news[name] for name in names)), -1)
+    table = join([pick(table, ~has_news), pick(news, is_last)])
+    order = np.argsort(table["node"], kind="stable")
+    return pick(table, order[rank_from_end(table["node"][order]) < depth])
 
 
 def _ended(table: Table) -> Table:
     skipped = table["outcome"] == Status.SKIPPED
     table["ended"] = np.where(skipped & np.isnan(table["ended"]), table["scheduled"], table["ended"])
     table["started"] = np.where(skipped & np.isnan(table["started"]), table["ended"], table["started"])
-    ended: Table = table[(table["ended"] >= table["started"]) & (table["outcome"] > 0)]
-    return ended
+    return pick(table, (table["ended"] >= table["started"]) & (table["outcome"] > 0))
 
 
 def _columns(attempts: list[Attempt]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     return (
         np.array([attempt.started_at for attempt in attempts], np.float64),
         np.array([attempt.ended_at for attempt in attempts], np.float64),
-        np.array([attempt.outcome or 0 for attempt in attempts], np.int8),
+        np.frombuffer(bytes([attempt.outcome or 0 for attempt in attempts]), np.int8),
     )

@@ -1,12 +1,12 @@
 """A baseline's past cycles, as history has them."""
 
-from bisect import bisect_left
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rules.baseline.arrays import Floats, Ints, Table, spans, starts_of
+from rules.baseline.arrays import Floats, Ints, Table, starts_of
+from rules.baseline.history import of_nodes
 from rules.baseline.past import instance_starts, run_keys
 from rules.baseline.settings import BaselineSettings
 from rules.calendar import wall_time
@@ -45,13 +45,6 @@ def first_done(attempts: Table) -> Table:
     landed = np.minimum.reduceat(np.where(attempts["outcome"] >= DONE, np.arange(len(attempts)), len(attempts)), first)
     chosen: Table = attempts[np.minimum(landed, np.append(first[1:], len(attempts)) - 1)]
     return chosen
-
-
-def of_nodes(table: Table, nodes: Ints) -> Ints:
-    """Where these nodes' entries are, in a table that is sorted by node."""
-    column = table["node"].data  # np.searchsorted would copy all of it first
-    first, last = (np.array([bisect_left(column, at) for at in (nodes + step).tolist()], np.int64) for step in (0, 1))
-    return spans(first, last - first)
 
 
 def find_landings(instances: Table, promise: Promise) -> Landings:

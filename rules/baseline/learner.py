@@ -1,23 +1,26 @@
-"""Keeps what has been learned from history up to date: the profile at once, the correction in the background."""
+"""Keeps what has been learned from history up to date: the profile, and then the correction."""
 
 import logging
+from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import partial
 from math import inf
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from rules.baseline.arrays import Ints, Table
+from rules.baseline.aside import Background, at_once, in_thread
 from rules.baseline.backtest import Lessons, latest_learning, learning_time, train
 from rules.baseline.correction import Correction
 from rules.baseline.cycles import Baseline, Cycle
-from rules.baseline.history import ATTEMPT, History
+from rules.baseline.history import Edition, History
 from rules.baseline.landings import Landings, Promise, find_landings
 from rules.baseline.layout import Layout, edges_of
 from rules.baseline.past import Past, read_past
 from rules.baseline.profile import Profile, build_profile
-from rules.baseline.slots import INLINE, Background, Compiler
+from rules.baseline.slots import INLINE, Compiler
 from rules.calendar import last_known_day
 from rules.graph import GraphDelta
 from rules.memory import Memory
@@ -26,21 +29,34 @@ from rules.snapshot import Snapshot
 log = logging.getLogger(__name__)
 _SAVED = "baseline/correction"
 _ATTEMPTS_PER_SECOND_OF_REST = 5000  # late news of the past is studied at once while history is small
+LONG_HISTORY = 250_000  # attempts; a daemon goes on ticking while it studies more
+
+
+class Study(NamedTuple):
+    attempts: Table
+    past: Past
+    profile: Profile
+
+
+def _study(edition: Edition, layout: Layout, edges: tuple[Ints, Ints], before: float) -> Study:
+    past = read_past(edition.attempts(), layout, edges, before)
+    return Study(edition.attempts(), past, build_profile(past, layout, before))
 
 
 class Learner:
-    profile: Profile
-    _first: Profile  # the day's first
-
     def __init__(self, snapshot: Snapshot, memory: Memory, history: History, background: Background | None) -> None:
         self._snapshot, self._memory, self._history, self._background = snapshot, memory, history, background
         self.compiler = INLINE if background is None else Compiler(background)
         self._layout, self._changed_nodes = Layout(), set[int]()
         self._edges: tuple[Ints, Ints] | None = None
+        self._promises: dict[str, Promise] = {}
+        self._needed: Ints = np.empty(0, np.int64)
         self._day, self._rests_until = 0, -inf
         self._outdated = self._untrained = True
-        self._restudied = False
-        self._instances: Table = np.empty(0, ATTEMPT)
+        self._restudied = self.knows_past = False
+        self._studying: Future[Study] | None = None
+        self._attempts, past, self._first = _study(Edition(None, [], 0), self._layout, (self._needed, self._needed), 0)
+        self._instances, self.profile = past.last, self._first  # the day's first, and the latest
         self._studied: dict[int, tuple[Past, Profile]] = {}  # saves training that runs inline from doing it again
         self._landings: dict[str, Landings] = {}
         self._usual: dict[tuple[str, int], float] = {}
@@ -59,33 +75,39 @@ class Learner:
         return self._layout
 
     @property
+    def edges(self) -> tuple[Ints, Ints]:
+        self._edges = self._edges or edges_of(self._snapshot.graph)
+        return self._edges
+
+    @property
     def has_news(self) -> bool:
-        return self._training is not None and self._training.done()
+        return any(job is not None and job.done() for job in (self._studying, self._training))
 
     def note_graph(self, delta: GraphDelta) -> None:
         self._changed_nodes |= delta.nodes
         self._edges, self._outdated = None, True
 
-    def note_baselines(self) -> None:
+    def note_baselines(self, baselines: Iterable[Baseline], needed: set[int]) -> None:
+        zone, self._needed = self._snapshot.zone, np.array(sorted(needed), np.int64)
+        self._promises = {
+            each.settings.name: Promise(each.settings, np.array(sorted(each.own), np.int64), zone) for each in baselines
+        }
         self._tried, self._landings, self._usual, self._untrained = {}, {}, {}, True
 
-    def promise(self, baseline: Baseline) -> Promise:
-        return Promise(baseline.settings, np.array(sorted(baseline.own), np.int64), self._snapshot.zone)
-
-    def usual_finish(self, baseline: Baseline, cycle: Cycle) -> float:
-        name = baseline.settings.name
+    def usual_finish(self, cycle: Cycle) -> float:
+        name = cycle.baseline.name
         if (name, cycle.number) not in self._usual:
             if name not in self._landings:
-                self._landings[name] = find_landings(self._instances, self.promise(baseline))
+                self._landings[name] = find_landings(self._instances, self._promises[name])
             self._usual[name, cycle.number] = self._landings[name].usual_slack(cycle.number, inf)
         return cycle.committed - self._usual[name, cycle.number]
 
-    def refresh(self, baselines: list[Baseline], needed: set[int]) -> bool:
+    def refresh(self) -> bool:
         """Learn what there is to learn. True if forecasts may now come out differently."""
-        self.study()
+        self._update_profile()
         changed, self._restudied = self._restudied, False
-        if self._untrained and self._training is None and not self._outdated:
-            self._train(baselines, needed)
+        if self._untrained and not (self._training or self._studying or self._outdated):
+            self._train()
         if self._training is not None and self._training.done():
             training, self._training = self._training, None
             try:
@@ -95,59 +117,49 @@ class Learner:
             changed = True
         return changed
 
-    def study(self) -> None:
-        """Bring the profile up to date."""
+    def _update_profile(self) -> None:
         snapshot, history = self._snapshot, self._history
         day = last_known_day(snapshot.now, snapshot.zone)
         if history.oldest_news < learning_time(self._day or day, snapshot.zone):
             first = last_known_day(history.oldest_news, snapshot.zone)
             self._tried = {past: examples for past, examples in self._tried.items() if past < first}
             self._outdated = self._untrained = True
-        is_late_news = bool(self._day) and self._first.before <= history.oldest_news < self.profile.before
+        is_late_news = self._first.before <= history.oldest_news < self.profile.before
         history.oldest_news = inf
-        if day != self._day or (self._outdated and snapshot.now >= self._rests_until):
-            self._study(day)
-            self._restudied = True
-        if (before := latest_learning(snapshot.now, self._first)) != self.profile.before or is_late_news:
-            self.profile = self._first if before == self._first.before else self._profile_at(before)[1]
-            self._restudied = True
+        if not self._studying and (day != self._day or (self._outdated and snapshot.now >= self._rests_until)):
+            self._begin_study(day)
+        if self._studying and self._studying.done():
+            self._end_study(self._studying)
+        before = latest_learning(snapshot.now, self._first)
+        if not self._studying and (before != self.profile.before or is_late_news):
+            is_first, self._restudied = before == self._first.before, True
+            self.profile = (
+                self._first if is_first else _study(history.edition(), self.layout, self.edges, before).profile
+            )
 
-    def _profile_at(self, before: float) -> tuple[Past, Profile]:
-        self._edges = self._edges or edges_of(self._snapshot.graph)
-        past = read_past(self._history.attempts(), self.layout, self._edges, before)
-        return past, build_profile(past, self.layout, before)
-
-    def _study(self, day: int) -> None:
-        snapshot, attempts = self._snapshot, self._history.attempts()
+    def _begin_study(self, day: int) -> None:
+        edition, before = self._history.edition(), learning_time(day, self._snapshot.zone)
+        run = in_thread if self._background and edition.size > LONG_HISTORY else at_once
+        self._studying = run(partial(_study, edition, self.layout, self.edges, before))
         self._studied = {known: it for known, it in self._studied.items() if known == day - 1 and not self._outdated}
-        past, self.profile = self._profile_at(learning_time(day, snapshot.zone))
-        self._first, self._instances = self.profile, past.last
-        if self._background is None:
-            self._studied[day] = past, self.profile
         self._untrained |= day != self._day
-        self._day, self._outdated, self._landings, self._usual = day, False, {}, {}
-        self._rests_until = snapshot.now + len(attempts) // _ATTEMPTS_PER_SECOND_OF_REST
+        self._day, self._outdated = day, False
 
-    def _train(self, baselines: list[Baseline], needed: set[int]) -> None:
-        snapshot, self._untrained = self._snapshot, False
-        lessons = Lessons(
-            self._history.attempts(),
-            self.layout,
-            self._edges or edges_of(snapshot.graph),
-            [self.promise(baseline) for baseline in baselines],
-            np.array(sorted(needed), np.int64),
-            snapshot.zone,
-            self._day,
-            dict(self._tried),
-        )
+    def _end_study(self, studying: Future[Study]) -> None:
+        self._studying, was_outdated, self._outdated = None, self._outdated, True  # so it stays, if the study failed
+        self._attempts, past, self.profile = studying.result()
+        self._first, self._instances, self._outdated = self.profile, past.last, was_outdated
         if self._background is None:
-            self._training = Future()
-            try:
-                self._training.set_result(train(lessons, dict(self._studied)))
-            except Exception as error:
-                self._training.set_exception(error)
-        else:
-            self._training = self._background(partial(train, lessons, {}))
+            self._studied[self._day] = past, self.profile
+        self._landings, self._usual, self._restudied, self.knows_past = {}, {}, True, True
+        self._rests_until = self._snapshot.now + len(self._attempts) // _ATTEMPTS_PER_SECOND_OF_REST
+
+    def _train(self) -> None:
+        promises, zone, self._untrained = list(self._promises.values()), self._snapshot.zone, False
+        lessons = Lessons(
+            self._attempts, self.layout, self.edges, promises, self._needed, zone, self._day, dict(self._tried)
+        )
+        self._training = (self._background or at_once)(partial(train, lessons, dict(self._studied)))
 
     def _adopt(self, correction: Correction, tried: dict[int, Table]) -> None:
         self.correction = correction

@@ -14,6 +14,12 @@ _FIRMNESS = 4  # how much evidence it takes to move a sensitivity from its first
 _PULL = 1.5  # one run pulls a level as if it were at most this many standard deviations away
 OUTLIER = 2.5  # standard deviations
 _STEP = 2.5  # two runs in a row this many standard deviations to one side are a change for good
+_FAR_OFF = (
+    3,
+    4.5,
+)  # standard deviations; with its side, and whether it is twofold or so, these sort odd runs into kinds
+_TWOFOLD = 0.6
+_FEWEST_OF_A_KIND = 4
 
 
 class Levels(NamedTuple):
@@ -72,10 +78,12 @@ def _follow(logs: Floats, noise: Floats) -> tuple[Floats, Floats]:
     size, width = logs.shape
     level, seen, stray = np.zeros(size), np.zeros(size), np.zeros(size)
     stepped, history = np.zeros(logs.shape, np.bool_), np.zeros(logs.shape)
+    oddities = []  # each odd run, its series' noise, and the next run's error
     for age in reversed(range(width)):
         present = ~np.isnan(logs[:, age])
         error = np.where(present, logs[:, age] - level, 0)
         far = (np.abs(error) > _STEP * noise) & (seen > 0)
+        oddities.append(np.stack([stray, noise, error])[:, present & (stray != 0)])
         step = far & (error * stray > 0)
         seen = np.where(step, 2, seen + present)
         limit = np.where(seen > 1, _PULL * noise, np.inf)
@@ -96,4 +104,18 @@ def _follow(logs: Floats, noise: Floats) -> tuple[Floats, Floats]:
             settled = np.where(stepped[:, age - 2], history[:, age], settled)
         settled = settled + (history[:, age] - settled) / 2 * ~stepped[:, max(age - 1, 0)]
         centre[:, age] = settled
-    return level, centre
+    return level + _lasting(stray, noise, np.hstack(oddities)), centre
+
+
+def _lasting(latest: Floats, noise: Floats, oddities: Floats) -> Floats:
+    """How much of an odd latest run will be there next time: as much as was after others of its kind, on any node."""
+
+    def kind_of(stray: Floats, noise: Floats) -> Ints:
+        return np.digitize(np.abs(stray) / noise, _FAR_OFF) * 4 + (np.abs(stray) > _TWOFOLD) * 2 + (stray > 0)
+
+    strays, noises, next_errors = oddities
+    kinds, ours, share = kind_of(strays, noises), kind_of(latest, noise), np.zeros(len(latest))
+    for kind in np.unique(ours[latest != 0]).tolist():
+        if len(kept := (next_errors / strays)[kinds == kind]) >= _FEWEST_OF_A_KIND:
+            share[ours == kind] = np.clip(np.median(kept) - 0.5 / np.sqrt(len(kept)), 0, 1)  # less its standard error
+    return share * latest

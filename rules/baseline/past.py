@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rules.baseline.arrays import Floats, Ints, Table, look_up, rank_from_end, spans, starts_of
-from rules.baseline.history import ATTEMPT
+from rules.baseline.arrays import Floats, Ints, Table, look_up, pick, rank_from_end, spans, starts_of
 from rules.baseline.layout import Layout
 from rules.model import DAY, DONE
 
@@ -40,13 +39,13 @@ def run_keys(table: Table) -> Ints:
 
 def read_past(attempts: Table, layout: Layout, edges: tuple[Ints, Ints], before: float) -> Past:
     """The recent instances, as they were known at `before`."""
-    attempts = attempts[attempts["ended"] < before]
+    attempts = pick(attempts, attempts["ended"] < before)
     age = rank_from_end(attempts["node"])
     # A node that runs several times a day keeps a fortnight, so that each time of day has a past of its own.
-    attempts = attempts[(age < RECENT_RUNS) | (attempts["ended"] > before - 14 * DAY)]
+    attempts = pick(attempts, (age < RECENT_RUNS) | (attempts["ended"] > before - 14 * DAY))
     first = instance_starts(attempts)
     final = np.append(first[1:], len(attempts))[: len(first)] - 1
-    last, previous = attempts[final], attempts[np.maximum(final - 1, first)]
+    last, previous = pick(attempts, final), pick(attempts, np.maximum(final - 1, first))
     was_failure = (final > first) & (previous["outcome"] < DONE)
     first_started = np.where(was_failure, attempts["started"][first], last["started"])
     is_sensor = layout.nodes["sensor"][last["node"]]
@@ -59,7 +58,7 @@ def read_past(attempts: Table, layout: Layout, edges: tuple[Ints, Ints], before:
     # Whoever reruns a finished instance was not waiting all that time.
     ready = np.where((final > first) & ~was_failure, first_started, np.minimum(ready, first_started))
     failed_at = np.where(was_failure, previous["ended"], np.nan)
-    return Past(attempts.astype(ATTEMPT, copy=False), last, first_started, failed_at, ready, upstream, downstream)
+    return Past(attempts, last, first_started, failed_at, ready, upstream, downstream)
 
 
 def _pair(last: Table, began: Floats, layout: Layout, edges: tuple[Ints, Ints]) -> tuple[Ints, Ints]:

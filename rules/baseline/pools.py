@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Floats, Ints, sums
+from rules.baseline.arrays import Floats, Ints, pick, sums
 from rules.baseline.layout import NO_GROUP, Layout
 from rules.baseline.past import Past
 from rules.model import DAY
@@ -24,7 +24,7 @@ class Contention(NamedTuple):
 def find_contention(past: Past, layout: Layout) -> Contention:
     """A pool is limited if most waiting in it happened while it was as busy as it ever got in its last week."""
     attempts, size = past.attempts, len(layout.pools)
-    attempts = attempts[~layout.nodes["sensor"][attempts["node"]] & (attempts["ended"] > attempts["started"])]
+    attempts = pick(attempts, ~layout.nodes["sensor"][attempts["node"]] & (attempts["ended"] > attempts["started"]))
     wait = past.first_started - past.ready
     if not len(attempts):
         return Contention(np.zeros(size, np.int64), wait, np.zeros(len(wait)))

@@ -9,7 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Floats, Ints, Table, look_up, rank_from_end, row_quantile, starts_of, sums
+from rules.baseline.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    Table,
+    look_up,
+    pick,
+    rank_from_end,
+    row_quantile,
+    starts_of,
+    sums,
+)
 from rules.baseline.layout import Layout
 from rules.baseline.levels import Levels, fit_levels, to_log
 from rules.baseline.past import RECENT_RUNS, Past, run_keys, time_of_day
@@ -62,7 +73,7 @@ class Profile:
 def build_profile(past: Past, layout: Layout, before: float) -> Profile:
     contention = find_contention(past, layout)
     chosen, keys, frequent = _sort_into_series(past.last)
-    table = past.last[chosen]
+    table = pick(past.last, chosen)
     series = np.cumsum(starts_of(keys)) - 1
     firsts = np.flatnonzero(starts_of(keys))
     size, age = len(firsts) + 1, rank_from_end(series)
@@ -137,7 +148,7 @@ def _series_of(table: Table, keys: Ints) -> Ints:
 
 def _workloads(last: Table, keys: Ints, levels: Levels, periodic: Flags) -> Workloads:
     """`periodic` tells, by series, whether its level comes from periodic runs."""
-    others = last[(last["type"] != InstanceType.PERIODIC) & (last["outcome"] == Status.SUCCEEDED)]
+    others = pick(last, (last["type"] != InstanceType.PERIODIC) & (last["outcome"] == Status.SUCCEEDED))
     series, comparable = _series_of(others, keys), np.append(periodic, False) & (levels.runs > 0)
     others, series = others[comparable[series]], series[comparable[series]]
     workloads = fit_workloads(levels.level, series, others["type"], to_log(others["ended"] - others["started"]))
@@ -166,7 +177,7 @@ def _sort_into_series(last: Table) -> tuple[Ints, Ints, Flags]:
     size = int(last["node"].max(initial=0)) + 1
     # Backfills and manual runs are another workload, so they count only for a node that has nothing else.
     chosen = np.flatnonzero(done & (periodic | (sums(last["node"], done & periodic, size) == 0)[last["node"]]))
-    table = last[chosen]
+    table = pick(last, chosen)
     node = table["node"].astype(np.int64)
     times, days = (sums(node, starts_of(node, table[name]), size) for name in ("scheduled", "day"))
     frequent = (times > 1.5 * days)[node]

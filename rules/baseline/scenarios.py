@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Floats, Ints, Table, look_up, sums
+from rules.baseline.arrays import Flags, Floats, Ints, Table, look_up, pick, sums
 from rules.baseline.layout import Layout
 from rules.baseline.levels import OUTLIER, from_log, to_log
 from rules.baseline.profile import Profile
 from rules.baseline.slots import INLINE, Compiler, play
 from rules.model import HOUR, MINUTE, InstanceType
 
-_SCENARIOS = ((500, 48), (20_000, 24), (30_000, 16))  # up to so many instances, so many scenarios
+_SCENARIOS = ((2_500, 48), (20_000, 24), (30_000, 16))  # up to so many instances, so many scenarios
 _FEWEST_SCENARIOS = 10
 _RUN_OVERRUN, _WAIT_OVERRUN = 0.3, 0.1  # past all its precedents, it goes on for this share of its time so far
+_OVERRUN_RUNS = 2  # what such an overrun counts for, against past runs
 _LEVEL_RUNS = 6  # what a level counts for, against the runs since it was learned
 _SETTLED_RUNS = 8  # with fewer, history understates how much a duration varies
 _PACE_MISFIT = 0.05  # the share of a pace's variance that no number of finished instances reveals
@@ -55,7 +56,8 @@ def look_ahead(scene: Scene, profile: Profile, layout: Layout, compiler: Compile
     table, now = scene.table, scene.now
     count = next((count for size, count in _SCENARIOS if len(table) <= size), _FEWEST_SCENARIOS)
     columns = np.arange(count) % profile.residuals.shape[1]
-    series, nodes = profile.series_of(table), layout.nodes[table["node"]]
+    repeats = max(count / profile.residuals.shape[1], 1)  # a short history is played several times over
+    series, nodes = profile.series_of(table), pick(layout.nodes, table["node"])
     running = ~np.isnan(table["started"])
     level, spread, runs, pace = _todays_levels(scene, profile, layout, series)
 
@@ -68,7 +70,7 @@ def look_ahead(scene: Scene, profile: Profile, layout: Layout, compiler: Compile
     work = from_log(logs)
     work[profile.skipped[series][:, columns] & ~running[:, None]] = 0
     elapsed = np.maximum(now - table["started"][running], 0)
-    work[running] = _remaining(work[running], elapsed, _RUN_OVERRUN)
+    work[running] = _remaining(work[running], elapsed, _RUN_OVERRUN, repeats)
 
     slots = np.where(nodes["sensor"], 0, scene.slots[nodes["pool"]])
     waits = np.where(
@@ -80,7 +82,9 @@ def look_ahead(scene: Scene, profile: Profile, layout: Layout, compiler: Compile
     waited = now - scene.ready[overdue]
     # Having waited a little longer than usual is no sign of the worst jam on record.
     longest = profile.usual_wait[series[overdue]] + waited / 2 + 5 * MINUTE
-    waits[overdue] = waited[:, None] + np.minimum(_remaining(waits[overdue], waited, _WAIT_OVERRUN), longest[:, None])
+    waits[overdue] = waited[:, None] + np.minimum(
+        _remaining(waits[overdue], waited, _WAIT_OVERRUN, repeats), longest[:, None]
+    )
 
     # The plain longest path rides along as the first scenario.
     plain = np.where(np.isnan(profile.median[series]), from_log(level), profile.median[series])
@@ -162,17 +166,19 @@ def _normal_draws(count: int) -> Floats:
     return np.array([NormalDist().inv_cdf((step + 0.5) / count) for step in range(count)])
 
 
-def _remaining(lengths: Floats, used: Floats, overrun: float) -> Floats:
+def _remaining(lengths: Floats, used: Floats, overrun: float, repeats: float) -> Floats:
     """What is left in each scenario, given the time already used. Only the scenarios that last longer are still
-    possible, so each takes the one of the same rank among those; one more stands for outlasting them all."""
+    possible, so each takes the one of the same rank among those. As they grow few, a plain overrun counts beside them,
+    or one freak run on record would be taken for what is happening now."""
     count, rows = lengths.shape[1], np.arange(len(lengths))[:, None]
-    order = np.argsort(lengths, axis=1, kind="stable")
-    ordered = lengths[rows, order] - used[:, None]
-    rank = np.empty(lengths.shape)
-    rank[rows, order] = (np.arange(count) + 0.5) / count
-    outlasted = (ordered < 0).sum(1)[:, None]
-    position = outlasted + rank * (count - outlasted + 1 * (outlasted > 0))
-    scale = np.clip(overrun * used, MINUTE * overrun, HOUR)[:, None]
-    beyond = np.maximum(ordered[:, -1:], 0) - scale * np.log1p(-np.clip(position - count, 0, 0.999))
-    left: Floats = np.where(position < count, ordered[rows, np.minimum(position.astype(np.int64), count - 1)], beyond)
-    return left
+    shares, left = (np.arange(count) + 0.5) / count, lengths - used[:, None]
+    rank = shares[np.argsort(np.argsort(left, axis=1, kind="stable"), axis=1)]
+    overruns = np.clip(overrun * used, MINUTE * overrun, HOUR)[:, None] * -np.log1p(-shares)
+    doubt = (left < 0).mean(1, keepdims=True) * np.full(count, repeats * _OVERRUN_RUNS / count)
+    left, weights = np.hstack([left, overruns]), np.hstack([left >= 0, doubt])
+    order = np.argsort(left, axis=1, kind="stable")
+    reached = np.cumsum(weights[rows, order], axis=1)
+    # The rows are searched as one, each a unit above the last; the nudge keeps rounding from deciding a tie.
+    chosen = np.searchsorted((rows + reached / reached[:, -1:]).ravel(), rows + rank + 1e-7)
+    remaining: Floats = left[rows, order].ravel()[chosen]
+    return remaining

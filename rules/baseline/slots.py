@@ -1,7 +1,7 @@
 """A scheduler in miniature: instances wait for their ancestors, queue for their pool's slots, and run."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cache
 from math import inf
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from rules.baseline.arrays import Flags, Floats, Ints
-
-Background = Callable[[Callable[[], Any]], Future[Any]]
+from rules.baseline.aside import Background as Background
+from rules.baseline.aside import in_thread
 
 # In instances times scenarios.
-_LIGHT, _HEAVY = 12_000, 100_000  # in one call
+_LIGHT = 12_000  # in one call
 _PATIENCE = 60_000  # over all calls
+_MOST_INTERPRETED = 2_500  # instances
 _OUTRANKS = 1e7  # seconds of queueing that one step of priority is worth
 
 
@@ -27,14 +28,21 @@ class Compiler:
         self._warming: Future[None] | None = None
 
     def is_worth_it(self, effort: int) -> bool:
-        if _compiled.cache_info().currsize or effort > _HEAVY:
-            return True
         if self._background is None:
             self._interpreted += effort
             return self._interpreted > _PATIENCE
-        if effort <= _LIGHT:
-            return False
-        self._warming = self._warming or self._background(_fill_cache)
+        return (effort > _LIGHT or self._warming is not None) and self._is_warm(self._background)
+
+    def must_wait(self, instances: int) -> bool:
+        """Whether so many would hold up a daemon for too long, until Numba is ready."""
+        return self._background is not None and instances > _MOST_INTERPRETED and not self._is_warm(self._background)
+
+    def _is_warm(self, background: Background) -> bool:
+        def warm() -> None:
+            wait([background(_run_once)])  # another process compiles it, so this one has only to load it
+            _run_once()
+
+        self._warming = self._warming or in_thread(warm)
         return self._warming.done()
 
 
@@ -101,7 +109,7 @@ def _compiled() -> Callable[..., None]:
     return compiled
 
 
-def _fill_cache() -> None:
+def _run_once() -> None:
     one, zero, cell = np.zeros(1, np.int64), np.zeros(1), np.zeros((1, 1))
     play(one[:0], one[:0], one, one, zero, one > 0, 0, cell, cell, one - 1, one, zero, zero, compiled=True)
 

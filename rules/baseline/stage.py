@@ -1,115 +1,167 @@
 """The snapshot as a scene: what the cycles cover, and whatever competes with that for slots."""
 
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Ints
+from rules.baseline.arrays import Flags, Ints, Table, look_up, pick
 from rules.baseline.cover import Cover
 from rules.baseline.cycles import Cycle
 from rules.baseline.history import latest_attempts
 from rules.baseline.layout import Layout
+from rules.baseline.links import Links
+from rules.baseline.moment import States, maybe_unfinished, states_at
 from rules.baseline.profile import Profile
 from rules.baseline.scenarios import Scene
-from rules.model import DAY, DONE, HOUR, Status
+from rules.model import DAY, DONE, FAILED, FROZEN, HOUR, PENDING, RETRYING, RUNNING, Status
 from rules.snapshot import Snapshot
 
 MOST_RIVALS = 150_000
 _ABANDONED_AFTER = 2 * HOUR  # a failure that no baseline waits for, and that nobody has rerun
 
 
-class Stage:
-    """Which instances take part, and which waits for which, is kept until that changes."""
+class Cast(NamedTuple):
+    """Who takes part in a scene."""
 
+    until: float  # what happened after this is left out
+    cycles: list[Cycle]
+    members: list[Ints]  # by cycle: its own unfinished rows
+    covered: Ints  # with their unfinished ancestors
+    rivals: Ints
+    slots: Ints  # of the pools that a covered instance uses
+
+
+class Stage:
     def __init__(self, snapshot: Snapshot, cover: Cover) -> None:
         self._snapshot, self._cover = snapshot, cover
-        self._version = -1
-        self._rows: Ints = np.empty(0, np.int64)  # upstream first
-        self._parents: Ints = self._rows  # rows, done or not
-        self._children: Ints = self._rows  # positions in `_rows`
+        self.links = Links(snapshot, cover)
 
-    def scene(self, cycles: list[Cycle], profile: Profile, layout: Layout) -> tuple[Scene, Ints]:
-        """The scene, and the row of each of its instances."""
-        snapshot, now, column = self._snapshot, self._snapshot.now, self._snapshot.instances.column
-        status, ended = column("status"), column("ended")
-        covered = np.fromiter(self._cover.rows, np.int64, len(self._cover.rows))
-        slots = self._slots(covered, profile, layout)
-        rows, upstream, child = self._cast(np.append(covered[::-1], self._rivals(slots, cycles, layout)))
-        place = np.full(len(status), -1)
+    def cast(self, cycles: list[Cycle], until: float, slots: Ints, layout: Layout) -> Cast:
+        own = np.fromiter(chain.from_iterable(cycle.rows for cycle in cycles), np.int64)
+        owner = np.repeat(np.arange(len(cycles)), [len(cycle.rows) for cycle in cycles])
+        is_unfinished = states_at(self._snapshot.instances, own, until).status < DONE
+        own, (playing, first) = own[is_unfinished], np.unique(owner[is_unfinished], return_index=True)
+        cycles = [cycles[position] for position in playing.tolist()]
+        covered = self._with_ancestors(np.append(own, self._cover_rows()), until)
+        pools = layout.nodes["pool"][self._snapshot.instances.column("node")[covered]]
+        slots = np.where(np.bincount(pools, minlength=len(slots)) > 0, slots, 0)
+        rivals = self._rivals(slots, cycles, until, layout)
+        return Cast(until, cycles, np.split(own, first[1:]), covered, rivals, slots)
+
+    def scene(self, cast: Cast, profile: Profile, layout: Layout) -> tuple[Scene, Ints, States]:
+        """The scene, and the row and the state of each of its instances, in order of row."""
+        snapshot, now = self._snapshot, min(cast.until, self._snapshot.now)
+        rows = self._with_ancestors(np.append(cast.covered, cast.rivals), cast.until)
+        table, states = latest_attempts(snapshot, rows), states_at(snapshot.instances, rows, cast.until)
+        status, since = states
+        place = np.full(len(snapshot.instances.run), -1, np.int32)
         place[rows] = np.arange(len(rows))
-        downstream = place[child]
-        table, state = latest_attempts(snapshot, rows), status[rows]
+        parents, children, above, holds = self._edges(rows, cast.until)
+        upstream, downstream = place[parents], place[children]
+        # The cover has its rows upstream first, so a covered edge that goes against that closes a loop, and is cut.
+        order = np.full(len(rows), np.nan)
+        order[place[self._cover_rows()]] = np.arange(len(self._cover.rows))
+        holds &= ~(order[upstream] >= order[downstream])
 
-        ready = table["scheduled"].copy()
-        done = status[upstream] >= DONE
-        np.fmax.at(ready, downstream[done], ended[upstream[done]])
-        holds = (place[upstream] >= 0) & (place[upstream] < downstream)  # the latter cuts loops
-        for edge in np.flatnonzero(holds & (status[upstream] == Status.FAILED)).tolist():
-            holds[edge] = not snapshot.node(int(child[edge])).runs_after_failure
-        is_sensor = layout.nodes["sensor"][table["node"]]
-        running = (state == Status.RUNNING) & ~(is_sensor & (np.bincount(downstream[holds], minlength=len(rows)) > 0))
-        started = np.where(is_sensor, np.fmax(table["started"], np.minimum(ready, now)), table["started"])
-        table["started"] = np.where(running, np.nan_to_num(started, nan=now), np.nan)
+        ready, done = table["scheduled"].copy(), above.status >= DONE
+        np.fmax.at(ready, downstream[done], above.since[done])
+        nodes = pick(layout.nodes, table["node"])
+        is_held = np.bincount(downstream[holds], minlength=len(rows)) > 0
+        running = (status == RUNNING) & ~(nodes["sensor"] & is_held)
+        started = np.where(nodes["sensor"], np.fmax(since, np.minimum(ready, now)), since)
+        table["started"] = np.where(running, np.where(np.isnan(started), now, started), np.nan)
 
-        stuck = (state == Status.FAILED) | (state == Status.FROZEN)
-        retrying = state == Status.RETRYING
-        rerun = (column("tries")[rows] > 1) & (table["outcome"] == 0)
-        ready = np.fmax(ready, np.where(retrying, table["ended"] + profile.retry_gap, np.nan))
-        ready = np.fmax(ready, np.where(rerun, column("queued")[rows], np.nan))
+        stuck, retrying = (status == FAILED) | (status == FROZEN), status == RETRYING
+        rerun = (status == PENDING) & ~np.isnan(since)
+        ready = np.fmax(ready, np.where(retrying, since + profile.retry_gap, np.where(rerun, since, np.nan)))
         ready[stuck] = np.maximum(ready[stuck], now)
-        abandoned = stuck & ~(table["ended"] > now - _ABANDONED_AFTER)
-        abandoned[place[covered]] = False
+        abandoned = stuck & ~(since > now - _ABANDONED_AFTER)
+        abandoned[place[cast.covered]] = False
         ready[abandoned] = np.inf
 
-        sizes = np.array([len(cycle.waiting) for cycle in cycles])
-        members = place[np.fromiter(chain.from_iterable(cycle.waiting for cycle in cycles), np.int64)]
-        recent = (ended >= profile.before) | (column("day") >= table["day"].min())
-        finished = latest_attempts(snapshot, np.flatnonzero((status == Status.SUCCEEDED) & recent))
-        finished = finished[(finished["ended"] >= finished["started"]) & ~layout.nodes["sensor"][finished["node"]]]
         # What runs now shows that a pool has at least that many slots.
-        busy = np.bincount(layout.nodes["pool"][table["node"][running & ~is_sensor]], minlength=len(slots))
-        slots = np.where(slots > 0, np.maximum(slots, busy), 0)
-        again, first = stuck | retrying | rerun, np.cumsum(sizes) - sizes
+        busy = np.bincount(nodes["pool"][running & ~nodes["sensor"]], minlength=len(cast.slots))
+        sizes = np.array([len(members) for members in cast.members])
         scene = Scene(
-            now, table, ready, again, place[upstream[holds]], downstream[holds], finished, slots, members, first
+            now=now,
+            table=table,
+            ready=ready,
+            again=stuck | retrying | rerun,
+            upstream=upstream[holds],
+            downstream=downstream[holds],
+            finished=self._finished(table, cast.until, profile, layout),
+            slots=np.where(cast.slots > 0, np.maximum(cast.slots, busy), 0),
+            members=place[np.concatenate(cast.members)],
+            first_member=np.cumsum(sizes) - sizes,
         )
-        return scene, rows
+        return scene, rows, states
 
-    def _slots(self, covered: Ints, profile: Profile, layout: Layout) -> Ints:
-        """The limit of each pool that a covered instance uses."""
-        snapshot = self._snapshot
+    def has_revised(self, rows: Ints, states: States, until: float) -> bool:
+        """Whether this tick brought news that would change a scene of that earlier moment."""
+        delta, instances = self._snapshot.delta, self._snapshot.instances
+        if delta.unsettled or delta.adopted or delta.unfinished or (delta.repaired and not delta.reshaped):
+            return True
+        changed = np.fromiter(delta.changed, np.int64, len(delta.changed))
+        (status, since), at = states_at(instances, changed, until), look_up(rows, changed)
+        is_same = (status == states.status[at]) & (np.nan_to_num(since) == np.nan_to_num(states.since[at]))
+        is_bystander = (status < DONE) & (instances.column("scheduled")[changed] > until - DAY)
+        return not np.where(at >= 0, is_same, is_bystander).all()
+
+    def slots(self, profile: Profile, layout: Layout) -> Ints:
+        """Each pool's limit; 0 for none."""
         slots = np.zeros(len(layout.pools), np.int64)
         slots[: len(profile.slots)] = profile.slots
-        for name, sample in snapshot.usage.items():
+        for name, sample in self._snapshot.usage.items():
             # A capacity may count cores or memory, of which one instance takes many, so it only lowers a known limit.
             if (pool := layout.pools.get(name)) is not None and 1 <= sample.capacity < (slots[pool] or MOST_RIVALS):
                 slots[pool] = sample.capacity
-        pools = layout.nodes["pool"][snapshot.instances.column("node")[covered]]
-        return np.where(np.bincount(pools, minlength=len(slots)) > 0, slots, 0)
+        return slots
 
-    def _rivals(self, slots: Ints, cycles: list[Cycle], layout: Layout) -> Ints:
+    def _cover_rows(self) -> Ints:
+        return np.fromiter(self._cover.rows, np.int64, len(self._cover.rows))
+
+    def _edges(self, rows: Ints, until: float) -> tuple[Ints, Ints, States, Flags]:
+        """Both ends of the edges into these rows, the upstream's state, and whether it holds the downstream back."""
+        instances = self._snapshot.instances
+        parents, children = self.links.into(rows)
+        above = states_at(instances, parents, until)
+        holds = above.status < DONE
+        failed = np.flatnonzero(above.status == FAILED)
+        holds[failed] = [not self._snapshot.node(child).runs_after_failure for child in children[failed].tolist()]
+        return parents, children, above, holds
+
+    def _with_ancestors(self, rows: Ints, until: float) -> Ints:
+        found = np.zeros(len(self._snapshot.instances.run), np.bool_)
+        found[rows] = True
+        rows = np.flatnonzero(found)
+        while len(rows):
+            parents, _, _, holds = self._edges(rows, until)
+            rows = np.unique(parents[holds & ~found[parents]])
+            found[rows] = True
+        return np.flatnonzero(found)
+
+    def _rivals(self, slots: Ints, cycles: list[Cycle], until: float, layout: Layout) -> Ints:
         if not slots.any():
             return np.empty(0, np.int64)
-        now, column = self._snapshot.now, self._snapshot.instances.column
-        status, scheduled = column("status"), column("scheduled")
+        instances, now = self._snapshot.instances, min(until, self._snapshot.now)
+        rows: Ints = np.flatnonzero(maybe_unfinished(instances, until))
+        rows = rows[slots[layout.nodes["pool"][instances.column("node")[rows]]] > 0]
+        status = states_at(instances, rows, until).status
+        scheduled, changed = instances.column("scheduled")[rows], instances.column("changed")[rows]
         horizon = max(now, *(cycle.committed for cycle in cycles)) + 2 * HOUR
-        alive = (scheduled > now - DAY) | (column("changed") > now - DAY) | (status == Status.RUNNING)
-        rows: Ints = np.flatnonzero((status > 0) & (status < DONE) & alive & (scheduled < horizon))
-        rows = rows[slots[layout.nodes["pool"][column("node")[rows]]] > 0]
-        if len(rows) > MOST_RIVALS:
-            rows = rows[scheduled[rows] < np.partition(scheduled[rows], MOST_RIVALS)[MOST_RIVALS]]
-        return np.asarray(rows, np.int64)
+        alive = (scheduled > now - DAY) | (changed > now - DAY) | (status == RUNNING)
+        competes = (status < DONE) & alive & (scheduled < horizon)
+        if competes.sum() > MOST_RIVALS:
+            competes &= scheduled < np.partition(scheduled[competes], MOST_RIVALS)[MOST_RIVALS]
+        return np.compress(competes, rows)
 
-    def _cast(self, wanted: Ints) -> tuple[Ints, Ints, Ints]:
-        """These rows with their unfinished ancestors, upstream first; and both ends of the edges into them."""
-        cover, status = self._cover, self._snapshot.instances.column("status")
-        taken = np.zeros(len(status), np.bool_)
-        taken[self._rows] = True
-        if self._version != cover.version or not taken[wanted].all():
-            rows = list(cover.with_ancestors(wanted.tolist()))
-            parents = [cover.upstream(row) for row in rows]
-            self._version, self._rows = cover.version, np.array(rows, np.int64)
-            self._parents = np.fromiter(chain.from_iterable(parents), np.int64)
-            self._children = np.repeat(self._rows, np.fromiter(map(len, parents), np.int64, len(rows)))
-        unfinished = status[self._children] < DONE
-        return self._rows[status[self._rows] < DONE], self._parents[unfinished], self._children[unfinished]
+    def _finished(self, table: Table, until: float, profile: Profile, layout: Layout) -> Table:
+        """What has succeeded lately in the teams of these instances."""
+        column, team = self._snapshot.instances.column, layout.nodes["team"]
+        is_recent = (column("ended") >= profile.before) | (column("day") >= table["day"].min())
+        rows = np.flatnonzero((column("status") == Status.SUCCEEDED.value) & is_recent)
+        tells = (np.bincount(team[table["node"]], minlength=len(layout.teams)) > 0)[team] & ~layout.nodes["sensor"]
+        rows = rows[tells[column("node")[rows]]]
+        ended = column("ended")[rows]
+        return latest_attempts(self._snapshot, rows[(column("started")[rows] <= ended) & (ended <= until)])

@@ -1,5 +1,7 @@
 """Past nights for a `Night`, and a look at its baselines."""
 
+import threading
+
 from tests.support.night import Night
 
 
@@ -43,6 +45,13 @@ def open_cycle(night, name="report"):
 def statuses(night, name="report"):
     cycles = night.engine.baselines.by_name[name].cycles.values()
     return {night.clock(cycle.committed): cycle.status for cycle in cycles if cycle.committed >= night.at("00:00")}
+
+
+def join_threads():
+    """Wait for what a daemon's forecast does beside its ticks."""
+    for thread in threading.enumerate():
+        if thread.name == "forecast":
+            thread.join()
 
 
 def facts(night, kind):

@@ -54,6 +54,32 @@ def test_one_odd_night_does_not_move_the_forecast():
     assert outlook(night, "00:00") == "safe 01:20 mart"
 
 
+@pytest.mark.parametrize(("others_stayed_slow", "finish"), [(False, range(20, 21)), (True, range(45, 61))])
+def test_one_odd_night_counts_as_far_as_such_nights_have_lasted_on_other_nodes(others_stayed_slow, finish):
+    night = Night(baseline(LOOSE))
+    others = [f"other{number}" for number in range(12)]
+    night.nodes(*(Node(name, workspace=name) for name in others))
+    for minutes, days, ago in ((20, 10, 6), (59, 1, 5), (59 if others_stayed_slow else 20, 5, 0)):
+        usually(night, *(f"{name} 01:00 01:00 01:{minutes}" for name in others), days=days, ago=ago)
+    usually(night, "mart 01:00 01:00 01:20", days=15, ago=1)
+    usually(night, "mart 01:00 01:00 01:59", days=1)
+    tonight(night, "mart")
+    night.until("00:00")
+    assert round((open_cycle(night).forecast.p50 - night.at("01:00")) / 60) in finish
+
+
+def test_a_slight_overrun_is_not_taken_for_the_one_freak_run_on_record():
+    night = Night(baseline(LOOSE), start="02:05")
+    usually(night, "mart 01:00 01:00 02:00", days=10, ago=11)
+    usually(night, "mart 01:00 01:00 09:00", days=1, ago=10)
+    usually(night, "mart 01:00 01:00 02:00", days=10)
+    night.attempt("mart", "01:00", "01:00")
+    night.until("02:05")
+    forecast = open_cycle(night).forecast
+    assert forecast.p50 < night.at("03:00")
+    assert forecast.p90 > night.at("04:00")
+
+
 def test_each_time_of_day_has_its_own_duration():
     night = Night(baseline('within = "5h"'), step=1800)
     usually(night, "mart 01:00 01:00 01:05", "mart 07:00 07:00 09:00")

@@ -92,7 +92,6 @@ def test_training_elsewhere_and_a_restart_give_the_replays_forecast(tmp_path):
     hurried.tick(moment, [tape.advance(moment)])
     assert hurried.baselines.open_cycles
     assert lines_of(hurried) == lines_of(Engine(config))
-    hurried.baselines.learner.study()  # as a page of the console does
     hurried.baselines.history.restore(first.instances[1::2])
     hurried.baselines.history.take_past()
     hurried.tick(moment, [tape.advance(moment)])

@@ -1,10 +1,10 @@
 from concurrent.futures import Future
-from functools import cache
 
 import numpy as np
 import pytest
 
 from rules.baseline import slots
+from tests.support.usual import join_threads
 
 NOW = 1.8e9
 
@@ -63,12 +63,15 @@ def test_the_compiled_loop_gives_exactly_what_the_interpreted_one_does(seed):
     assert np.array_equal(slots.play(**scene(seed), compiled=True), slots.play(**scene(seed), compiled=False))
 
 
-def test_a_daemon_leaves_compiling_to_the_background_and_never_compiles_for_a_small_graph(monkeypatch):
-    monkeypatch.setattr(slots, "_compiled", cache(lambda: None))
-    jobs = []
-    compiler = slots.Compiler(lambda job: jobs.append(Future()) or jobs[-1])
-    assert not any(compiler.is_worth_it(5_000) for _ in range(1000))
+def test_a_daemon_leaves_compiling_to_the_background_and_never_compiles_for_a_small_graph():
+    job, submitted = Future(), []
+    compiler = slots.Compiler(lambda run: submitted.append(run) or job)
+    assert not any(compiler.is_worth_it(5_000) or compiler.must_wait(100) for _ in range(1000))
+    assert not submitted
     assert not any(compiler.is_worth_it(50_000) for _ in range(2))
-    (job,) = jobs
+    assert compiler.must_wait(100_000)
     job.set_result(None)
+    join_threads()
+    assert len(submitted) == 1
     assert compiler.is_worth_it(50_000)
+    assert not compiler.must_wait(100_000)
