@@ -27,9 +27,10 @@ class Pairing:
 
     def unfinished_upstream(self, row: int) -> Iterator[int]:
         """The rows that hold `row` back."""
-        status = self._instances.status
-        tolerated = FAILED if self._graph.nodes[self._instances.node[row]].runs_after_failure else 0
-        return (other for other in self.upstream(row) if status[other] < DONE and status[other] != tolerated)
+        status, node = self._instances.status, self._graph.nodes[self._instances.node[row]]
+        for other in self.upstream(row):
+            if status[other] < DONE and not (node.runs_after_failure and status[other] == FAILED):
+                yield other
 
     def downstream(self, row: int) -> Iterator[int]:
         """The rows that wait for `row`."""

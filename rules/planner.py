@@ -5,6 +5,7 @@ their numbers and their pairs.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import filterfalse
 from math import inf
 from typing import Protocol
 
@@ -120,16 +121,18 @@ class Planner:
         return times_on(spec.schedule, day, self._snapshot.zone)
 
     def _replan(self, node: int, last_day: int) -> list[float]:
-        """The times that the node promises. Its plans for any others are removed."""
+        """The times that the node promises and its source has not created. Its plans for any others are removed."""
         snapshot, rows, spec = self._snapshot, self._snapshot.instances, self._snapshot.graph.nodes[node]
         if not snapshot.graph.exists[node] or (spec.schedule is None and node not in self._runs_a_day):
             return []
         is_admitted = self._admit(node, len(self._times(node, last_day)))
-        wanted = list(self._promised(node, last_day)) if is_admitted else []
-        if plans := [row for row in rows.of_node(node) if rows.planned[row]]:
-            times = set(wanted)
+        own, planned, types, scheduled = rows.of_node(node), rows.planned, rows.type, rows.scheduled
+        created = {scheduled[row] for row in own if not planned[row] and types[row] == PERIODIC}
+        wanted = list(self._promised(node, last_day, created)) if is_admitted else []
+        if plans := [row for row in own if planned[row]]:
+            times = created.union(wanted)
             flipped = {row for row in plans if rows.status[row] < DONE and (rows.status[row] == FROZEN) != spec.paused}
-            snapshot.remove([row for row in plans if rows.scheduled[row] not in times or row in flipped])
+            snapshot.remove([row for row in plans if scheduled[row] not in times or row in flipped])
         return wanted
 
     def _admit(self, node: int, runs_a_day: int) -> bool:
@@ -141,7 +144,7 @@ class Planner:
         self._total_a_day += runs_a_day
         return True
 
-    def _promised(self, node: int, last_day: int) -> Iterator[float]:
+    def _promised(self, node: int, last_day: int, created: set[float]) -> Iterator[float]:
         """The times of the watched days since watching began, and earlier ones that had a deadline still to come."""
         snapshot, source, zone = self._snapshot, self._snapshot.source_of(node), self._snapshot.zone
         judged_until = max(source.read_before, snapshot.now - LONGEST_LOOK_BACK)
@@ -149,7 +152,7 @@ class Planner:
         first_whole_day = day_of(watched_from, zone)
         start = self._starts().get(snapshot.graph.nodes[node].name, -inf)
         for day in range(day_of(judged_until - min(self.look_back, LONGEST_LOOK_BACK), zone), last_day + 1):
-            for time in self._times(node, day):
+            for time in filterfalse(created.__contains__, self._times(node, day)):
                 if time >= start and (day >= first_whole_day or self._is_due_after(watched_from, node, time, day)):
                     yield time
 

@@ -32,7 +32,7 @@ async def test_a_new_rule_alerts_and_an_unchanged_one_sends_nothing_anew(site, r
     assert script.cursors == [None]
 
 
-async def test_a_changed_env_file_is_reloaded(site):
+async def test_a_changed_env_file_is_reloaded(site, script):
     secrets = env_file_of(site.write(SOURCE).path)
     secrets.write_text("BOOK=https://wiki.example.com/old")
     async with site.write(SOURCE + FAILURES + 'runbook = "${BOOK}"').daemon() as daemon:
