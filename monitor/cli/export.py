@@ -5,11 +5,9 @@ import time
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from monitor.cli.options import config_option, json_option, print_json
-from monitor.cli.terminal import say, warn
+from monitor.cli.terminal import progress_bar, say, warn
 from monitor.config import Config, load_config
 from monitor.errors import UnavailableError, UserError
 from monitor.recording.export import Export
@@ -60,13 +58,7 @@ def export(folder: Path, days: int, origin: str | None, force: bool, config_path
 
 
 async def _gather(gathering: Export, config: Config, origin: str | None) -> str:
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Exporting", total=1)
-
-        def progress(share: float) -> None:
-            bar.update(task, completed=share)
-
+    with progress_bar("Exporting") as progress:
         has_store = config.database is not None or EmbeddedPostgres(data_dir_of(config)).exists
         if origin == "store" or (origin is None and has_store):
             try:
@@ -79,5 +71,5 @@ async def _gather(gathering: Export, config: Config, origin: str | None) -> str:
         for source in config.sources:
             if source.kind == "push":
                 warn(f'"{source.name}" is a push source, whose runs only the store has')
-        await gathering.from_sources(config.sources, time.time, progress)
+        await gathering.from_sources(config.sources, progress)
         return "sources"

@@ -4,6 +4,8 @@ import re
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
+from contextlib import aclosing
 from math import ceil
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -14,7 +16,7 @@ from dotenv import set_key
 
 from monitor.baseline_questions import suggest
 from monitor.cli.options import config_option, json_option, print_json
-from monitor.cli.terminal import say, waiting, warn
+from monitor.cli.terminal import progress_bar, say, warn
 from monitor.config import Config, parse_config, starter
 from monitor.config.starter import Starter
 from monitor.delivery.fallback import own_message
@@ -22,10 +24,10 @@ from monitor.delivery.outlets import Outlets
 from monitor.engine import Engine
 from monitor.environment import env_file_of, variables_of
 from monitor.errors import UnavailableError, UserError
-from monitor.survey import survey
+from monitor.survey import read_once
 from notifiers.channels import KINDS
 from notifiers.channels.base import DeliveryError
-from rules.model import HOUR
+from rules.model import HOUR, Changes, Node
 from rules.settings import parse_zone
 
 HISTORY_DAYS = 14
@@ -79,14 +81,11 @@ def init(
     given = {starter.PASSWORD: password, starter.WEBHOOK: webhook, starter.SECRET: secret}
     variables = variables_of(config_path) | {name: value for name, value in given.items() if value}
     draft = _ask(airflow_url, username, kind, variables)
-    draft.timezone = timezone.key if timezone else draft.timezone
-    config = _checked(draft, config_path, variables)
-    with waiting("Reading Airflow"):
-        if not timezone:
-            draft.timezone = _commonest_zone(asyncio.run(survey(config)))
-            config = _checked(draft, config_path, variables)
-        asyncio.run(_send_test(config))
-        engine = asyncio.run(survey(config, HISTORY_DAYS))
+    with progress_bar("Reading Airflow") as progress:
+        changes = asyncio.run(_try_both(_checked(draft, config_path, variables), progress))
+        draft.timezone = timezone.key if timezone else _commonest_zone(changes[0].nodes)
+        engine = Engine(_checked(draft, config_path, variables), rehearsal=True)
+        engine.tick(time.time(), changes)
     _learn(draft, engine)
     secrets = {name: variables[name] for name in draft.variables if variables[name] != os.environ.get(name)}
     env_file = str(env_file_of(config_path)) if secrets else None
@@ -161,6 +160,17 @@ def _write(config_path: Path, text: str, secrets: dict[str, str]) -> None:
         raise UserError(f"{error.filename or config_path}: {error.strerror}") from None
 
 
+async def _try_both(config: Config, progress: Callable[[float], None]) -> list[Changes]:
+    changes: list[Changes] = []
+    async with aclosing(read_once(config.sources[0], config.timezone, HISTORY_DAYS)) as reading:
+        async for past in reading:
+            if not changes:  # a wrong webhook is told before the long read, and a wrong password sends nothing
+                await _send_test(config)
+            changes.append(past.changes)
+            progress(past.progress)
+    return changes
+
+
 async def _send_test(config: Config) -> None:
     outlets = Outlets(config)
     try:
@@ -171,11 +181,8 @@ async def _send_test(config: Config) -> None:
         await outlets.close()
 
 
-def _commonest_zone(engine: Engine) -> str:
-    graph = engine.snapshot.graph
-    zones = Counter(
-        schedule.timezone for node in graph if (schedule := graph.nodes[node].schedule) and schedule.timezone
-    )
+def _commonest_zone(nodes: list[Node]) -> str:
+    zones = Counter(node.schedule.timezone for node in nodes if node.schedule and node.schedule.timezone)
     return zones.most_common(1)[0][0] if zones else "UTC"
 
 

@@ -16,7 +16,7 @@ from monitor.errors import UserError
 from notifiers.shifts import ShiftSettings, Span
 from rules.calendar import iso
 from rules.model import DAY
-from rules.settings import nearest
+from rules.words import nearest
 
 _WEEK = 7 * DAY
 _MOST_TURNS = 20_000

@@ -18,7 +18,7 @@ from monitor.recording import read_recording
 from monitor.replay import Replay, steps_between
 from notifiers.wording import payload
 from rules.calendar import iso
-from rules.settings import format_duration
+from rules.words import format_duration
 
 MOST_STEPS = 10_000_000
 

@@ -2,13 +2,17 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -52,15 +56,28 @@ def waiting(description: str) -> AbstractContextManager[object]:
     return Console(stderr=True).status(description)
 
 
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[float], None]]:
+    """On a terminal. Call what it gives with the share that is done."""
+    with _bar() as bar:
+        task = bar.add_task(description, total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
 def print_with_progress(steps: Iterable[list[str]], total: int, description: str) -> None:
     """Prints each step's lines. A terminal has a bar below them."""
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty())
     shares_terminal = sys.stderr.isatty() and sys.stdout.isatty()
-    with bar:
+    with _bar() as bar:
         for lines in bar.track(steps, total, description=description):
             if lines and shares_terminal:
                 bar.console.out(*lines, sep="\n", highlight=False)
             elif lines:
                 click.echo("\n".join(lines).encode())
+
+
+def _bar() -> "Progress":
+    from rich.progress import Progress
+
+    return Progress(
+        console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+    )

@@ -18,7 +18,7 @@ from monitor.errors import UnavailableError, UserError
 from notifiers.channels.base import DeliveryError, RefusedError
 from notifiers.message import Message
 from notifiers.wording import word
-from rules.settings import nearest
+from rules.words import nearest
 
 
 class Trial(NamedTuple):

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from monitor.config.references import Fault, Place
 from monitor.errors import UserError
-from rules.settings import nearest
+from rules.words import nearest
 
 _MOST_SHOWN = 10
 _LONGEST_VALUE = 300  # in lines, when looking for where one ends

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, ValidationInfo, field_validator
 
+from monitor.address import DEFAULT_NAME
 from monitor.automation import AutomationSettings
 from monitor.sources import KINDS as SOURCES
 from monitor.sources.base import SourceSettings
@@ -23,8 +24,9 @@ from rules import health, scans, triggers
 from rules.baseline.settings import BaselineSettings
 from rules.model import DAY, WATCH_WINDOW, Edge
 from rules.scans import ScanSettings
-from rules.settings import ConfigPath, Duration, Name, PositiveDuration, QuietRouting, Routing, Settings, Zone, nearest
+from rules.settings import ConfigPath, Duration, Name, PositiveDuration, QuietRouting, Routing, Settings, Zone
 from rules.triggers.base import Rule
+from rules.words import nearest
 
 BASELINE_KINDS = ("at_risk", "late", "empty")
 EVENT_KINDS = ("event_error", "event_frozen", "event_slow")
@@ -61,7 +63,7 @@ class Dependency(Settings):
 
 
 class Config(Settings):
-    name: Name = "default"
+    name: Name = DEFAULT_NAME
     """Configs that share a database are told apart by it."""
     timezone: Zone = ZoneInfo("UTC")
     """Decides days and clock times. Set it to the scheduler's."""

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 from monitor.config.model import Config
 from rules import health, scans
 from rules.selectors import matches
-from rules.settings import Routing, nearest
+from rules.settings import Routing
 from rules.triggers.resources import ResourceRule
+from rules.words import nearest
 
 Place = tuple[str | int, ...]
 Fault = tuple[Place, str]

@@ -69,7 +69,7 @@ def trimmed(cell: str) -> str:
 def guarded(text: str) -> str:
     """The cell that `trimmed` reads as this text, and that no spreadsheet takes for a formula."""
     text = text.strip()
-    return f"'{text}" if _NEEDS_GUARD.match(text) else text
+    return f"'{text}" if text[:1] in "'-=+@Nn\\" and _NEEDS_GUARD.match(text) else text
 
 
 def quoted(text: str) -> str:

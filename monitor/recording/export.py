@@ -1,18 +1,19 @@
 """Gathering history, from the store or from the sources themselves, into a recording."""
 
+import time
 from collections.abc import Callable, Sequence
 from math import inf
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
-from monitor.errors import UnavailableError
 from monitor.recording.writer import Writer
-from monitor.sources.base import Context, SourceError, SourceSettings
+from monitor.sources.base import SourceSettings
 from monitor.store import history, records
 from monitor.store.database import Store
+from monitor.survey import read_once
 from rules.calendar import day_of, wall_time
-from rules.model import DAY, Changes, Edge, Instance, Node, Sample, Status
+from rules.model import DAY, Edge, Instance, Node, Sample, Status
 from rules.snapshot import Snapshot
 
 Progress = Callable[[float], None]  # from 0 to 1
@@ -53,33 +54,19 @@ class Export:
             nodes[:] = [node for node in nodes if node.name in current] + removed
         self._graphs(graphs)
 
-    async def from_sources(
-        self, sources: Sequence[SourceSettings], clock: Callable[[], float], progress: Progress
-    ) -> None:
+    async def from_sources(self, sources: Sequence[SourceSettings], progress: Progress) -> None:
         """A snapshot merges what they say, as the daemon's does."""
         snapshot, samples = Snapshot(self._zone), list[Sample]()
-
-        def take(changes: Changes) -> None:
-            snapshot.begin(clock())
-            snapshot.apply(changes)
-            snapshot.finish()
-            samples.extend(changes.samples)
-
         for done, settings in enumerate(sources):
-            try:
-                source = settings.start(Context(self._zone, clock))
-                try:
-                    take(await source.poll())
-                    async for past in source.history((self._now - self.since) / DAY):
-                        take(past.changes)
-                        progress((done + past.progress) / len(sources))
-                finally:
-                    await source.close()
-            except SourceError as error:
-                raise UnavailableError(f'source "{settings.name}": {error}') from None
-        for node in snapshot.graph:
-            found = map(snapshot.record, snapshot.instances.of_node(node))
-            self._instances([instance for instance in found if self._is_recent(instance)])
+            async for past in read_once(settings, self._zone, (self._now - self.since) / DAY):
+                snapshot.begin(time.time())
+                snapshot.apply(past.changes)
+                snapshot.finish()
+                samples += past.changes.samples
+                progress((done + past.progress) / len(sources))
+        rows = [row for node in snapshot.graph for row in snapshot.instances.of_node(node)]
+        for some in records.chunks(rows):
+            self._instances(list(filter(self._is_recent, snapshot.records(some))))
         self._samples(sorted(set(samples), key=lambda sample: (sample.at, sample.group)))
         graph = snapshot.graph
         self._graphs(

@@ -1,6 +1,6 @@
 """Attempts, one to a row of parallel arrays, and what can be told of them at a moment."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import repeat
@@ -15,51 +15,26 @@ from numpy.typing import NDArray
 from monitor.recording import cells
 from monitor.recording.rows import Rows
 from rules.calendar import NEXT_DAY_KNOWN_AT, day_of, wall_time
-from rules.model import Attempt, InstanceKey, InstanceType, Report, Status
+from rules.columns import Attempts, Keys, Mask, Objects, Small, Times, blanks, objects
+from rules.model import InstanceKey, InstanceType, Report, Status
 
-Times = NDArray[np.float64]  # NaN where there is none
-Objects = NDArray[np.object_]
-Mask = NDArray[np.bool_]
-
-_STATUSES = np.array([None, *Status], object)
-_TYPES = np.array([None, *InstanceType], object)
 _MIXER = 0x2545F4914F6CDD1D  # odd, so that multiplying by it loses nothing
-_new_key: Any = partial(tuple.__new__, InstanceKey)  # three times as fast as InstanceKey(...)
 
 
 @dataclass(frozen=True)
-class Runs:
-    node: Objects
-    scheduled: Times
-    run: Objects
-    type: NDArray[np.int8]
-    part: NDArray[np.int32]
+class Runs(Keys):
     known: Times  # where the row itself says from when it is known
     queued: Times
     started: Times
     ended: Times
-    outcome: NDArray[np.int8]  # 0 until it ends
+    outcome: Small  # 0 until it ends
     message: Objects
     upstream: Objects
     id: Objects  # empty where its times tell it from the instance's other attempts
 
-    def __len__(self) -> int:
-        return len(self.node)
-
-    def __getitem__(self, picked: Mask | NDArray[np.intp] | slice) -> Self:
-        return type(self)(*(getattr(self, column.name)[picked] for column in fields(self)))
-
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:
         return cls(*(np.concatenate([getattr(batch, column.name) for batch in batches]) for column in fields(cls)))
-
-    def keys(self) -> list[InstanceKey]:
-        columns = (self.node, self.scheduled, self.run, _TYPES[self.type], self.part)
-        return list(map(_new_key, zip(*(column.tolist() for column in columns), strict=True)))
-
-    def instance_prints(self) -> NDArray[np.int64]:
-        """A number for each row, which the rows of one instance share."""
-        return _prints(self.node, self.scheduled, self.run, self.type, self.part)
 
     def attempt_prints(self) -> NDArray[np.int64]:
         """A number for each row, which changes with anything that it says of its attempt."""
@@ -84,24 +59,18 @@ class Runs:
     def reports(self, now: float = inf) -> list[Report]:
         """One for each row, with nothing in it that comes after `now`."""
         over = self.outcome_known_at() <= now
-        attempts = map(
-            Attempt,
-            self.id.tolist(),
-            _until(self.queued, now),
-            _until(self.started, now),
-            _until(self.ended, now),
-            _STATUSES[self.outcome * over].tolist(),
-            np.where(over, self.message, "").tolist(),
-        )
+        queued, started, ended = (np.where(it <= now, it, np.nan) for it in (self.queued, self.started, self.ended))
+        attempts = Attempts(
+            self.id, queued, started, ended, self.outcome * over, np.where(over, self.message, "")
+        ).each()
         begun = (over | (self.queued <= now) | (self.started <= now)).tolist()
         told = [attempt if has_begun else None for attempt, has_begun in zip(attempts, begun, strict=True)]
-        return list(map(Report, self.keys(), told, repeat(None), repeat(""), self.upstream.tolist()))
+        return list(map(Report, self.each(), told, repeat(None), repeat(""), self.upstream.tolist()))
 
 
-def prints_of(keys: Sequence[InstanceKey]) -> NDArray[np.int64]:
-    """As `Runs.instance_prints`."""
-    kinds = (object, float, object, np.int8, np.int32)
-    return _prints(*(np.array([key[place] for key in keys], kind) for place, kind in enumerate(kinds)))
+def instance_prints(keys: Keys) -> NDArray[np.int64]:
+    """A number for each row, which the rows of one instance share."""
+    return _prints(keys.node, keys.scheduled, keys.run, keys.type, keys.part)
 
 
 def _prints(*columns: NDArray[Any]) -> NDArray[np.int64]:
@@ -113,18 +82,6 @@ def _prints(*columns: NDArray[Any]) -> NDArray[np.int64]:
             prints ^= prints >> 32 & 0xFFFFFFFF
             prints *= _MIXER
     return prints
-
-
-def _until(times: Times, now: float) -> list[float | None]:
-    shown = np.full(len(times), None, object)
-    past = times <= now
-    shown[past] = times[past]
-    moments: list[float | None] = shown.tolist()
-    return moments
-
-
-def _objects(values: Iterable[object]) -> Objects:
-    return np.fromiter(values, object)
 
 
 def _type_number(cell: str) -> int:
@@ -150,9 +107,9 @@ def _waits_for(zone: ZoneInfo, cell: str) -> tuple[InstanceKey, ...] | None:
 
 def read_runs(rows: Rows) -> Runs:
     runs = Runs(
-        _objects(rows.read("node", cells.name)),
+        objects(rows.read("node", cells.name)),
         np.array(rows.required_times("scheduled_at"), float),
-        _objects(rows.read("run", cells.label)),
+        objects(rows.read("run", cells.label)),
         np.array(rows.read("instance_type", _type_number), np.int8),
         np.array(rows.read("map_index", cells.map_index), np.int32),
         np.array(rows.times("known_at"), float),
@@ -160,9 +117,9 @@ def read_runs(rows: Rows) -> Runs:
         np.array(rows.times("started_at"), float),
         np.array(rows.times("ended_at"), float),
         np.array(rows.read("status", _outcome_number), np.int8),
-        _objects(rows.read("message", cells.text)),
-        _objects(rows.read("waits_for", partial(_waits_for, rows.zone))),
-        np.full(rows.count, "", object),
+        objects(rows.read("message", cells.text)),
+        objects(rows.read("waits_for", partial(_waits_for, rows.zone))),
+        blanks(rows.count),
     )
     _never_ran(runs, np.array(rows.read("status", cells.never_ran), bool))
     _never_ran(runs, np.array(rows.read("status", cells.between_tries), bool) & ~np.isnan(runs.ended))

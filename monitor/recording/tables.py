@@ -10,7 +10,8 @@ from monitor.recording.rows import Rows, Table
 from notifiers.alerts import Acknowledge, Handling, Silence
 from rules.calendar import parse_schedule
 from rules.model import Edge, Node, Sample, Schedule
-from rules.settings import parse_duration, parse_zone
+from rules.settings import parse_zone
+from rules.words import parse_duration
 
 RUNS = Table(
     "runs",

@@ -1,8 +1,9 @@
 """Writing a recording that reads back as what was written."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zoneinfo import ZoneInfo
@@ -16,7 +17,22 @@ from monitor.recording.rows import Table
 from monitor.recording.tables import EDGES, EVERY, HANDLING, NODES, RESOURCES, RUNS, TABLES
 from rules.attempts import status_after
 from rules.calendar import iso
-from rules.model import FAILURES, Attempt, Edge, Instance, InstanceType, Node, Sample, Schedule, Status
+from rules.model import (
+    FAILURES,
+    PERIODIC,
+    Attempt,
+    Edge,
+    Instance,
+    InstanceKey,
+    InstanceType,
+    Node,
+    Sample,
+    Schedule,
+    Status,
+)
+
+_OUTCOMES: dict[Status | None, str] = {None: "", **{status: str(status) for status in Status}}
+_TYPES = {kind: str(kind) for kind in InstanceType}
 
 
 class Writer:
@@ -24,7 +40,7 @@ class Writer:
 
     def __init__(self, folder: Path, zone: ZoneInfo, files: ExitStack) -> None:
         self.counts = dict.fromkeys(TABLES, 0)
-        self._zone = zone
+        self._minute = lru_cache(2**16)(partial(_minute, zone))
         self._writers = {
             table: csv.writer(files.enter_context((folder / table.file).open("w", -1, "utf-8", "replace", newline="")))
             for table in TABLES
@@ -34,17 +50,31 @@ class Writer:
 
     def instances(self, instances: Iterable[Instance], since: float) -> None:
         """One that was scheduled before `since` is hidden until then, so that a replay starts there."""
-        self._write(RUNS, [row for instance in instances for row in self._attempt_rows(instance, since)])
+        rows, time = list[tuple[object, ...]](), self._time
+        for instance in instances:
+            (node, scheduled, run, kind, part), attempts = instance.key, _attempts_that_show(instance)
+            known = since if scheduled < since else None
+            if kind is not PERIODIC:  # its scheduled time is that of its data, not of its making
+                known = max(since, attempts[0].began_at or instance.changed_at)
+            before = guarded(node), time(scheduled)
+            after = part or "", "" if instance.upstream is None else self._waits_for(instance.upstream), time(known)
+            for attempt in attempts:
+                ended = attempt.ended_at if attempt.outcome else None
+                started = attempt.started_at and min(attempt.started_at, ended or attempt.started_at)
+                message = attempt.message and guarded(cells.text(attempt.message))
+                ran = time(started), time(ended), _OUTCOMES[attempt.outcome]
+                rows.append((*before, *ran, guarded(run), time(attempt.queued_at), _TYPES[kind], message, *after))
+        self._write(RUNS, rows)
 
     def nodes(self, nodes: Iterable[Node], source: str) -> None:
         self._write(NODES, [(*self._node_row(node), guarded(source)) for node in nodes])
 
     def edges(self, edges: Iterable[Edge]) -> None:
-        rows = [
-            (guarded(edge.upstream), guarded(edge.downstream), edge.offset or "", "", "", _duration(edge.lag))
+        rows = (
+            (guarded(edge.upstream), guarded(edge.downstream), str(edge.offset or ""), "", "", _duration(edge.lag))
             for edge in edges
-        ]
-        self._write(EDGES, sorted(rows, key=str))
+        )
+        self._write(EDGES, sorted(rows))
 
     def samples(self, samples: Iterable[Sample]) -> None:
         rows = [(self._time(item.at), guarded(item.group), item.used, item.capacity) for item in samples]
@@ -54,30 +84,22 @@ class Writer:
     def acknowledgements(self, acknowledged: Iterable[tuple[float, str]]) -> None:
         self._write(HANDLING, [(self._time(at), "ack", guarded(rule), "") for at, rule in acknowledged])
 
-    def _write(self, table: Table, rows: list[tuple[object, ...]]) -> None:
+    def _write(self, table: Table, rows: Sequence[tuple[object, ...]]) -> None:
         self._writers[table].writerows(rows)
         self.counts[table] += len(rows)
 
     def _time(self, moment: float | None) -> str:
-        return "" if moment is None else iso(moment, self._zone)
+        """As `iso` gives it, at half the cost."""
+        if moment is None:
+            return ""
+        minutes, micros = divmod(round(moment * 1e6), 60_000_000)
+        clock, offset = self._minute(minutes)
+        seconds, micros = divmod(micros, 1_000_000)
+        return f"{clock}{seconds:02}.{micros:06}{offset}" if micros else f"{clock}{seconds:02}{offset}"
 
-    def _attempt_rows(self, instance: Instance, since: float) -> Iterator[tuple[object, ...]]:
-        key, attempts, time = instance.key, _attempts_that_show(instance), self._time
-        known = since if key.scheduled_at < since else None
-        if key.type != InstanceType.PERIODIC:  # its scheduled time is that of its data, not of its making
-            known = max(since, attempts[0].began_at or instance.changed_at)
-        waits_for = ""
-        if instance.upstream is not None:
-            listed = [(node, time(at), run, str(kind), part) for node, at, run, kind, part in instance.upstream]
-            waits_for = msgspec.json.encode(listed).decode()
-        for attempt in attempts:
-            ended = attempt.ended_at if attempt.outcome else None
-            started = attempt.started_at and min(attempt.started_at, ended or attempt.started_at)
-            yield (
-                *(guarded(key.node), time(key.scheduled_at), time(started), time(ended), attempt.outcome or ""),
-                *(guarded(key.run), time(attempt.queued_at), key.type, guarded(cells.text(attempt.message))),
-                *(key.part or "", waits_for, time(known)),
-            )
+    def _waits_for(self, upstream: Iterable[InstanceKey]) -> str:
+        listed = [(node, self._time(at), run, str(kind), part) for node, at, run, kind, part in upstream]
+        return msgspec.json.encode(listed).decode()
 
     def _node_row(self, node: Node) -> tuple[object, ...]:
         schedule = node.schedule or Schedule()
@@ -92,12 +114,20 @@ class Writer:
         )
 
 
+def _minute(zone: ZoneInfo, minutes: int) -> tuple[str, str]:
+    """What stands before its seconds, and after them."""
+    text = iso(minutes * 60, zone)
+    return text[:17], text[19:]
+
+
 def _duration(seconds: float | None) -> str:
     return "" if seconds is None else guarded(f"{seconds:f}".rstrip("0").rstrip(".") + "s")
 
 
-def _attempts_that_show(instance: Instance) -> list[Attempt]:
+def _attempts_that_show(instance: Instance) -> Sequence[Attempt]:
     """A recording has no status but its attempts', so a status that was set by hand needs an attempt to show it."""
+    if instance.attempts and instance.attempts[-1].outcome is instance.status:
+        return instance.attempts
     *earlier, latest = instance.attempts or (Attempt(),)
     status, changed = instance.status, max(instance.changed_at, latest.ended_at or latest.began_at or 0)
     if status == status_after(latest) or (status <= Status.RUNNING and not latest.outcome):

@@ -16,9 +16,10 @@ from monitor.recording import Recording, Tape, read_recording
 from monitor.recording.files import last_line
 from monitor.recording.folder import files_in
 from monitor.recording.rows import Table
-from monitor.recording.runs import Mask, Runs, prints_of
+from monitor.recording.runs import Runs, instance_prints
 from monitor.recording.tables import edges_at
 from monitor.sources.base import Context, Past, Source, SourceError, SourceSettings
+from rules.columns import Keys, Mask
 from rules.model import DAY, DONE, WATCH_WINDOW, Changes, InstanceKey, Report
 from rules.settings import ConfigPath
 
@@ -50,7 +51,7 @@ class _Version:
 
     @classmethod
     def of(cls, recording: Recording) -> Self:
-        instances = recording.runs.instance_prints()
+        instances = instance_prints(recording.runs)
         return cls(recording, instances, instances * 31 + recording.runs.attempt_prints())
 
 
@@ -147,7 +148,7 @@ class RecordingSource(Source):
         wanted = (np.fmax(runs.scheduled, np.fmax(runs.started, runs.ended)) >= horizon) | (runs.outcome == 0)
         if cursor is None:
             wanted[-FIRST_ROWS:] = True
-        held = prints_of(unfinished)
+        held = instance_prints(Keys.of(unfinished))
         wanted = _among(version.instances, np.concatenate([version.instances[wanted], held]))
         changes = Changes(source=self._name, read_at=now, reports=_reports(version.recording, wanted, now))
         _add_graph(changes, version.recording, now)
@@ -168,9 +169,9 @@ class RecordingSource(Source):
             return [item for item in since if item in missing]
 
         lacked = np.flatnonzero(~_among(before.instances, on_disk.instances))
-        lacked_keys = old.runs[lacked].keys()
+        lacked_keys = old.runs[lacked].each()
         held = [key for key in playing.missing if isinstance(key, InstanceKey)]
-        back = _among(prints_of(held), on_disk.instances).tolist()
+        back = _among(instance_prints(Keys.of(held)), on_disk.instances).tolist()
         absent = dict.fromkeys(lacked_keys + [key for key, is_back in zip(held, back, strict=True) if not is_back])
         lingering(absent)
         kept = lacked[np.fromiter(map(missing.__contains__, lacked_keys), bool)]
@@ -213,4 +214,4 @@ def _add_graph(changes: Changes, recording: Recording, now: float) -> None:
 
 def _rolled_off(lacked: Runs, remaining: Runs) -> set[InstanceKey]:
     """Done instances that are older than all that remain. The export keeps a window, and they are still history."""
-    return set(lacked[(lacked.outcome >= DONE) & (lacked.scheduled <= remaining.scheduled.min(initial=inf))].keys())
+    return set(lacked[(lacked.outcome >= DONE) & (lacked.scheduled <= remaining.scheduled.min(initial=inf))].each())

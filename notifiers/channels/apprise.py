@@ -16,7 +16,8 @@ from notifiers.message import Message
 from notifiers.wording import Page, word
 from notifiers.wording.text import clip
 from rules.model import MINUTE
-from rules.settings import PositiveDuration, format_duration
+from rules.settings import PositiveDuration
+from rules.words import format_duration
 
 if TYPE_CHECKING:
     from apprise import Apprise, NotifyBase

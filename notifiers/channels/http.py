@@ -19,7 +19,8 @@ from notifiers.channels.secrets import Scrubber
 from notifiers.channels.work import off_loop
 from notifiers.message import Message
 from rules.model import HOUR
-from rules.settings import PositiveDuration, format_duration
+from rules.settings import PositiveDuration
+from rules.words import format_duration
 
 if TYPE_CHECKING:
     import aiohttp

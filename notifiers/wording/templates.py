@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from notifiers.wording.text import one_line
-from rules.settings import nearest
+from rules.words import nearest
 
 VARIABLES = (
     *("title", "text", "state", "id", "at", "channel", "people"),

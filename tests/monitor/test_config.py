@@ -12,7 +12,8 @@ from monitor.config import load_config, parse_config
 from monitor.config.schema import json_schema
 from monitor.errors import UserError
 from rules.calendar import parse_schedule
-from rules.settings import format_duration, parse_clock, parse_duration, parse_quiet_span
+from rules.settings import parse_clock, parse_quiet_span
+from rules.words import format_duration, parse_duration
 
 ROOT = Path(__file__).parents[2]
 RULE = '[[rules]]\nname = "nightly"\n'

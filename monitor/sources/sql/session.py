@@ -15,7 +15,7 @@ from monitor.sources.base import SourceError, SourceRejectedError
 from monitor.sources.sql import SqlSettings
 from monitor.sources.sql.statements import Statement
 from rules.model import HOUR
-from rules.settings import format_duration
+from rules.words import format_duration
 
 BATCH = 5_000
 NUMBERS = ("int2", "int4", "int8", "float4", "float8", "numeric")

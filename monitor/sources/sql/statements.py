@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from rules.settings import nearest
+from rules.words import nearest
 
 TARGET_PARAMETERS = ("node", "workflow", "scheduled_at", "run", "instance_type", "map_index", "started_at", "value")
 
