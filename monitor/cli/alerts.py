@@ -20,12 +20,13 @@ from monitor.errors import UserError
     type=click.Choice(["open", "unacknowledged", "acknowledged", "ended", "all"]),
     default="open",
     show_default=True,
+    help="Which alerts.",
 )
 @click.option("--rule", multiple=True, metavar="NAME", help="A rule or a baseline.")
 @click.option("--kind", multiple=True, metavar="KIND", help="Such as at_risk or error.")
 @click.option("--search", metavar="TEXT", help="Part of the subject.")
 @click.option("--since", metavar="DURATION", help="Opened within this long, such as 24h.")
-@click.option("--limit", type=click.IntRange(1, 10_000), default=100, show_default=True)
+@click.option("--limit", type=click.IntRange(1, 10_000), default=100, show_default=True, help="How many to list.")
 @json_option
 def alerts(alert_id: str | None, config_path: Path, as_json: bool, **filters: object) -> None:
     """List alerts, most urgent first. With an ID, show that alert's cause and who was told.
@@ -100,13 +101,19 @@ def ack(ids: tuple[str, ...], config_path: Path, rules: tuple[str, ...], everyth
 @click.option("--for", "duration", metavar="DURATION", help="How long, such as 2h.")
 @click.option("--reason", default="", metavar="TEXT", help="Why, for the others on call.")
 @click.option("--rule", "rules", multiple=True, metavar="PATTERN", help='A rule or a baseline; "*" is all of them.')
-@click.option("--alert", "alerts", multiple=True, metavar="ID")
-@click.option("--node", "nodes", multiple=True, metavar="PATTERN")
-@click.option("--workflow", "workflows", multiple=True, metavar="PATTERN")
-@click.option("--workspace", "workspaces", multiple=True, metavar="PATTERN")
-@click.option("--owner", "owners", multiple=True, metavar="PATTERN")
-@click.option("--tag", "tags", multiple=True, metavar="PATTERN")
-@click.option("--source", "sources", multiple=True, metavar="PATTERN")
+@click.option("--alert", "alerts", multiple=True, metavar="ID", help="One alert.")
+@click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    metavar="PATTERN",
+    help="About these nodes.",
+)
+@click.option("--workflow", "workflows", multiple=True, metavar="PATTERN", help="About these workflows' nodes.")
+@click.option("--workspace", "workspaces", multiple=True, metavar="PATTERN", help="About these workspaces' nodes.")
+@click.option("--owner", "owners", multiple=True, metavar="PATTERN", help="About these owners' nodes.")
+@click.option("--tag", "tags", multiple=True, metavar="PATTERN", help="About nodes with these tags.")
+@click.option("--source", "sources", multiple=True, metavar="PATTERN", help="About these sources' nodes.")
 @click.option("--end", metavar="ID", help="End this silence now.")
 @json_option
 def silence(config_path: Path, end: str | None, as_json: bool, **wanted: object) -> None:

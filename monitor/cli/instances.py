@@ -23,6 +23,7 @@ from rules.words import format_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_OF_A_NODE = ("workflow", "workspace", "owner", "tag", "source", "resource group")
 _EVERYTHING = 1_000_000
 _ON_A_SCREEN = 100
 _LARGEST_FILE = 8 * 2**20
@@ -46,7 +47,7 @@ def _filter_options(command: F) -> F:
             "--day", metavar="DAY", help="A date, today, yesterday or tomorrow.  [default: all that is watched]"
         ),
         several("--node", help="A name, or a pattern with * and ?, as in the next six."),
-        *map(several, ("--workflow", "--workspace", "--owner", "--tag", "--source", "--resource-group")),
+        *(several(f"--{name.replace(' ', '-')}", help=f"The node's {name}.") for name in _OF_A_NODE),
         click.option("--nodes-from", type=click.File("rb"), metavar="FILE", help="Names, one a line; - is stdin."),
         click.option("--search", metavar="TEXT", help="Part of the node's name."),
         several("--baseline", metavar="NAME", help="Its nodes and their ancestors."),
@@ -54,8 +55,8 @@ def _filter_options(command: F) -> F:
         choice("--period", Period),
         several("--priority", type=int, metavar="N", help="The node's own, or a higher one from a baseline."),
         click.option("--longer-than", metavar="DURATION", help="Of the latest attempt."),
-        click.option("--shorter-than", metavar="DURATION"),
-        click.option("--min-attempts", type=click.IntRange(0), metavar="N"),
+        click.option("--shorter-than", metavar="DURATION", help="Of the latest attempt."),
+        click.option("--min-attempts", type=click.IntRange(0), metavar="N", help="Tried at least this often."),
         click.option("--mine", is_flag=True, help="Owned by you: your user name, or your token's person."),
         click.option("--alerted", is_flag=True, help="With an alert that is open, or opened in the last 24 hours."),
         several("--id", metavar="ID", help="As --json and --csv give it."),

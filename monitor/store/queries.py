@@ -13,6 +13,7 @@ from monitor.store.connections import Connection
 from monitor.store.database import Store
 from monitor.store.records import column_text, key_text
 from notifiers.alerts import Alert
+from rules.columns import Keys, objects
 from rules.model import Instance, InstanceKey
 
 AlertState = Literal["open", "unacknowledged", "acknowledged", "ended", "all"]
@@ -31,13 +32,20 @@ _URGENCY = (
     + " ".join(f"WHEN '{kind}' THEN {rank}" for rank, kind in enumerate(_URGENT_KINDS))
     + " END, "
 )
+_GROUPS = """
+SELECT id, '{{}}'::text[] AS alike, kind, opened_at, acknowledged_at FROM alerts WHERE {0} AND kind NOT LIKE 'event%'
+UNION ALL
+SELECT min(id), (array_agg(id ORDER BY id))[2:], kind, min(opened_at), min(acknowledged_at)
+FROM alerts WHERE {0} AND kind LIKE 'event%'
+GROUP BY kind, node, scheduled_at, ended_at IS NULL, acknowledged_at IS NULL
+"""
 # A day comes as a few strings of bytes, since 100,000 rows would take longer to decode than all the rest of a page.
 # Each string costs PostgreSQL 10 ms, so each holds as much as one call can send: a point is two numbers.
 _DAY = r"""
 SELECT string_agg(textsend(node), '\x00'), string_agg(textsend(run), '\x00'),
     string_agg(point_send(point(scheduled_at, part)), ''),
     string_agg(point_send(point(coalesce(started_at, 'NaN'), coalesce(ended_at, 'NaN'))), ''),
-    string_agg(int8send(tries::int8 << 32 | type::int4 << 16 | status), '')
+    string_agg(int8send((tries::int8 << 32) | (type::int4 << 16) | status), '')
 FROM instances WHERE config = $1 AND scheduled_at >= $2 AND scheduled_at < $3
 """
 _DAY_LAYOUTS = (
@@ -48,8 +56,7 @@ _DAY_LAYOUTS = (
 
 
 class StoredDay(NamedTuple):
-    nodes: list[str]
-    runs: list[str]
+    keys: Keys
     columns: dict[str, NDArray[Any]]
 
 
@@ -71,9 +78,8 @@ async def instances_between(store: Store, start: float, end: float) -> StoredDay
         for layout, sent in zip(_DAY_LAYOUTS, strings, strict=True)
         for name, kind in layout.items()
     }
-    columns["part"] = columns["part"].astype(int)
-    node_names, run_names = ([] if sent is None else sent.decode().split("\0") for sent in (nodes, runs))
-    return StoredDay(node_names, run_names, columns)
+    node, run = (objects([] if sent is None else sent.decode().split("\0")) for sent in (nodes, runs))
+    return StoredDay(Keys(node, columns["scheduled"], run, columns["type"], columns["part"].astype("i4")), columns)
 
 
 async def latest_instances(store: Store, node: str, until: float, limit: int) -> list[Instance]:
@@ -106,19 +112,32 @@ def _where(config: str, wanted: AlertFilter) -> tuple[str, list[object]]:
     return " AND ".join((*clauses, _STATES[wanted.state])), [value for _, value in conditions]
 
 
-async def alerts(store: Store, wanted: AlertFilter, limit: int, offset: int = 0) -> list[Alert]:
+def _page(where: str, limit: int, offset: int) -> str:
     """Newest first; but of open alerts, those that most need a person come first."""
+    return f"ORDER BY {_URGENCY * (_OPEN in where)}opened_at DESC, id LIMIT {limit:d} OFFSET {offset:d}"
+
+
+async def alerts(store: Store, wanted: AlertFilter, limit: int, offset: int = 0) -> list[Alert]:
     where, values = _where(store.name, wanted)
-    order = _URGENCY * (_OPEN in where) + "opened_at DESC, id"
-    rows = await store.pool.fetch(
-        f"SELECT record FROM alerts WHERE {where} ORDER BY {order} LIMIT {limit:d} OFFSET {offset:d}", *values
-    )
+    rows = await store.pool.fetch(f"SELECT record FROM alerts WHERE {where} {_page(where, limit, offset)}", *values)
     return records.ALERTS.many(row[0] for row in rows)
 
 
-async def count_alerts(store: Store, wanted: AlertFilter) -> int:
+async def alert_groups(store: Store, wanted: AlertFilter, limit: int, offset: int = 0) -> list[tuple[Alert, list[str]]]:
+    """As `alerts`, each with the ids of those that it stands for: a failure is an event of every baseline below."""
     where, values = _where(store.name, wanted)
-    return int(await store.pool.fetchval(f"SELECT count(*) FROM alerts WHERE {where}", *values))
+    rows = await store.pool.fetch(
+        f"SELECT (SELECT record FROM alerts WHERE config = $1 AND id = page.id), alike FROM ("
+        f"SELECT id, alike FROM ({_GROUPS.format(where)}) AS every {_page(where, limit, offset)}) AS page",
+        *values,
+    )
+    return list(zip(records.ALERTS.many(row[0] for row in rows), (row[1] for row in rows), strict=True))
+
+
+async def count_alerts(store: Store, wanted: AlertFilter, *, in_groups: bool = False) -> int:
+    where, values = _where(store.name, wanted)
+    found = f"({_GROUPS.format(where)}) AS every" if in_groups else f"alerts WHERE {where}"
+    return int(await store.pool.fetchval(f"SELECT count(*) FROM {found}", *values))
 
 
 async def alert_events(store: Store, alert_id: str) -> list[tuple[float, str, str]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
@@ -19,6 +20,7 @@ from monitor.views.filters import InstanceFilter
 from monitor.views.ids import instance_id, key_of
 from monitor.views.operations import OneOperation, Operation, operation
 from monitor.views.selection import Selection, select
+from monitor.views.table import stored_status
 from rules.instances import NO_ROW
 from rules.model import Instance, InstanceKey, Status
 
@@ -86,7 +88,7 @@ async def preview(context: Context, request: PreviewRequest) -> Preview:
             raise UserError(
                 f"{len(selection.rows):,} instances match, and one operation takes {MOST_TARGETS:,}: narrow it"
             )
-        return selection.table.keys(selection.ordered("node", 0, MOST_TARGETS))
+        return selection.table.keys(selection.ordered("node", 0, MOST_TARGETS)).each()
 
     if request.select == InstanceFilter(id=request.select.id) and len(request.select.id) <= MOST_TARGETS:
         keys = list(dict.fromkeys(map(key_of, request.select.id)))
@@ -159,7 +161,7 @@ async def _look_up(context: Context, action: Action, keys: list[InstanceKey]) ->
     old = await daemon.read(lambda engine: [key for key in keys if engine.snapshot.find(key) == NO_ROW])
     async with daemon.store.pool.acquire() as connection:
         stored = {record.key: record for record in await tables.find_instances(connection, daemon.store.name, old)}
-    found = await daemon.read(lambda engine: [_find(engine, action, key, stored.get(key)) for key in keys])
+    found = await daemon.read(lambda engine: list(_find(engine, action, keys, stored)))
     for it in filter(None, found):
         if (source := daemon.sources.get(it.source)) is None:
             it.refusal = "its source is no longer in the config"
@@ -168,20 +170,24 @@ async def _look_up(context: Context, action: Action, keys: list[InstanceKey]) ->
     return found
 
 
-def _find(engine: "Engine", action: Action, key: InstanceKey, record: Instance | None) -> _Found | None:
-    snapshot, planned = engine.snapshot, False
-    if (row := snapshot.find(key)) != NO_ROW:
-        record, status, planned = snapshot.record(row), snapshot.status(row), bool(snapshot.instances.planned[row])
-    elif record is not None:
-        status = Status.NOT_STARTED if record.status == Status.PENDING else record.status
-    if record is None or (node := snapshot.graph.find(key.node)) is None:
-        return None
-    attempt = record.attempts[-1] if record.attempts else None
-    state = int(record.status), len(record.attempts), attempt and attempt.started_at
-    return _Found(
-        Target(record.key, attempt, snapshot.graph.nodes[node].workflow),
-        status,
-        snapshot.graph.source[node],
-        blake2b(repr(state).encode(), digest_size=4).hexdigest(),
-        why_not(action, status, planned=planned),
-    )
+def _find(
+    engine: "Engine", action: Action, keys: list[InstanceKey], stored: dict[InstanceKey, Instance]
+) -> Iterator[_Found | None]:
+    snapshot, graph = engine.snapshot, engine.snapshot.graph
+    rows = [snapshot.find(key) for key in keys]
+    watched = iter(snapshot.records([row for row in rows if row != NO_ROW]))
+    for key, row in zip(keys, rows, strict=True):
+        record = stored.get(key) if row == NO_ROW else next(watched)
+        if record is None or (node := graph.find(key.node)) is None:
+            yield None
+            continue
+        status = stored_status(record) if row == NO_ROW else snapshot.status(row)
+        attempt = record.attempts[-1] if record.attempts else None
+        state = int(record.status), len(record.attempts), attempt and attempt.started_at
+        yield _Found(
+            Target(record.key, attempt, graph.nodes[node].workflow),
+            status,
+            graph.source[node],
+            blake2b(repr(state).encode(), digest_size=4).hexdigest(),
+            why_not(action, status, planned=row != NO_ROW and bool(snapshot.instances.planned[row])),
+        )

@@ -7,6 +7,7 @@ from time import thread_time
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from monitor.errors import UserError
 from monitor.store import outbox_reports, queries
@@ -64,6 +65,7 @@ class AlertView(Struct, kw_only=True):
     log_url: str = ""
     causes: list[CauseView] = []
     cause_count: int = 0
+    alike: list[str] = []  # in a grouped list: the ids of other baselines' alerts of the same event
 
 
 class AlertQuery(Query, kw_only=True):
@@ -72,12 +74,14 @@ class AlertQuery(Query, kw_only=True):
     kind: tuple[str, ...] = ()
     search: Annotated[str, Meta(description="Part of the subject, whatever the case.")] = ""
     since: Annotated[str, Meta(description='Opened within this long, such as "24h".')] = ""
+    grouped: Annotated[bool, Meta(description="One entry for an event, however many baselines it endangers.")] = False
     page: PageNumber = 1
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 50
 
 
 class AlertList(Struct):
     total: int
+    entries: int  # on all pages; fewer than `total` only if grouped
     page: int
     limit: int
     alerts: list[AlertView]
@@ -109,15 +113,19 @@ class AlertDetail(Struct):
 async def alerts(context: Context, query: AlertQuery) -> AlertList:
     """Alerts, newest first. Of open ones, those that most need a person come first."""
     since = context.now - seconds_in(query.since, "since") if query.since else -inf
+    store = context.daemon.store
     wanted = AlertFilter(query.state, query.rule, query.kind, text=query.search, since=since)
     await context.daemon.settle()
-    total = await queries.count_alerts(context.daemon.store, wanted)
-    found = await queries.alerts(context.daemon.store, wanted, query.limit, (query.page - 1) * query.limit)
     # A misspelt rule must not read as a quiet night. One that has left the config still has its past alerts.
     for name in set(query.rule).difference(names := rule_names(context.config)):
-        if not await queries.count_alerts(context.daemon.store, AlertFilter(rules=[name])):
+        if not await queries.count_alerts(store, AlertFilter(rules=[name])):
             raise UserError(f'there is no rule or baseline "{name}"{nearest(name, names)}')
-    return AlertList(total, query.page, query.limit, await views_of(context, found))
+    total, offset = await queries.count_alerts(store, wanted), (query.page - 1) * query.limit
+    if query.grouped:
+        entries = await queries.count_alerts(store, wanted, in_groups=True)
+        return AlertList(total, entries, query.page, query.limit, await listed(context, wanted, query.limit, offset))
+    found = await queries.alerts(store, wanted, query.limit, offset)
+    return AlertList(total, total, query.page, query.limit, await views_of(context, found))
 
 
 async def alert(context: Context, query: OneAlert) -> AlertDetail:
@@ -143,6 +151,15 @@ async def alert(context: Context, query: OneAlert) -> AlertDetail:
     timeline.sort(key=lambda moment: (moment.what != "opened", moment.at))
     condition = condition_of(context.config, record.key.rule, record.key.kind)
     return AlertDetail(view, condition, record.facts.message, timeline)
+
+
+async def listed(
+    context: Context, wanted: AlertFilter, limit: int, offset: int = 0, most_causes: int = _CAUSES_SHOWN
+) -> list[AlertView]:
+    """A page of the stored alerts, grouped."""
+    groups = await queries.alert_groups(context.daemon.store, wanted, limit, offset)
+    views = await views_of(context, [first for first, _ in groups], most_causes)
+    return [replace(view, alike=alike) for view, (_, alike) in zip(views, groups, strict=True)]
 
 
 async def views_of(context: Context, found: Sequence[Alert], most_causes: int = _CAUSES_SHOWN) -> list[AlertView]:

@@ -101,7 +101,8 @@ async def resource_groups(context: Context, query: GroupQuery) -> list[Group]:
         lambda engine: (dict(engine.snapshot.usage), waiting_counts(engine, context.shared))
     )
     percent = {name: sample.percent for name, sample in usage.items()}
-    names = sorted(usage.keys() | waiting, key=lambda name: (-waiting.get(name, 0), -percent.get(name, 0), name))
+    names = sorted(usage.keys() | waiting)
+    names.sort(key=lambda name: (not waiting.get(name), -percent.get(name, 100 * bool(waiting.get(name)))))
 
     async def group(name: str) -> Group:
         used, capacity = (usage[name].used, usage[name].capacity) if name in usage else (None, None)

@@ -1,8 +1,10 @@
 """Baselines, their forecasts, and questions about them."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from monitor import baseline_questions, baseline_views
 from monitor.baseline_questions import Suggestion, WhatIf
@@ -14,6 +16,7 @@ from monitor.views.alerts import AlertView, views_of
 from monitor.views.causes import CauseView, cause_view, causes_of
 from monitor.views.context import Context, NotFoundError, Query
 from monitor.views.filters import Patterns
+from monitor.views.ids import key_of
 from monitor.views.rules import condition_of
 from rules.diagnosis import NEEDS_A_PERSON, standing
 from rules.instances import NO_ROW
@@ -42,11 +45,17 @@ class Event(Struct):
     alert: AlertView
 
 
-class BaselineDetail(Struct):
+class Holdup(Struct, kw_only=True):
+    """What a cycle waits for."""
+
+    key: CauseView | None = None  # the key instance, and why it is not done
+    blocker: CauseView | None = None  # what needs a person; it need not be on the key path
+    act_by: datetime | None = None  # the blocker's latest start, or else that of a key instance that is not running
+
+
+class BaselineDetail(Holdup, kw_only=True):
     baseline: BaselineView
     promise: str
-    key: CauseView | None  # the key instance, and why it is not done
-    blocker: CauseView | None
     events: list[Event]
 
 
@@ -69,14 +78,14 @@ async def baselines(context: Context, query: Query) -> list[CycleView]:
 async def baseline(context: Context, query: OneBaseline) -> BaselineDetail:
     """One baseline: a cycle's key path and how its forecast moved, its events, and its past landing times."""
 
-    def look(engine: "Engine") -> tuple[BaselineView, CauseView | None, CauseView | None]:
+    def look(engine: "Engine") -> tuple[BaselineView, Holdup]:
         try:
             view = baseline_views.detail(engine, query.name, query.cycle)
         except UserError as error:
             raise NotFoundError(str(error)) from None
-        return view, key_of_cycle(engine, context, view.cycle), blocker_of_cycle(engine, context, view.cycle)
+        return view, holdup_of(engine, context, view.cycle)
 
-    view, key, blocker = await context.daemon.read(look)
+    view, holdup = await context.daemon.read(look)
     store = context.daemon.store
     await context.daemon.settle()
     found = await queries.alerts(store, AlertFilter("open", [query.name]), _MOST_EVENTS)
@@ -86,7 +95,8 @@ async def baseline(context: Context, query: OneBaseline) -> BaselineDetail:
         Event(_EVENT_STATES.get(alert.state, alert.state) if alert.kind.startswith("event_") else alert.state, alert)
         for alert in await views_of(context, found)
     ]
-    return BaselineDetail(view, condition_of(context.config, query.name), key, blocker, events)
+    promise = condition_of(context.config, query.name)
+    return BaselineDetail(baseline=view, promise=promise, events=events, **asdict(holdup))
 
 
 async def what_if(context: Context, query: WhatIfQuery) -> WhatIf:
@@ -101,15 +111,17 @@ async def suggest(context: Context, query: SuggestQuery) -> Suggestion:
     return await context.daemon.read(lambda engine: baseline_questions.suggest(engine, list(query.nodes), query.share))
 
 
-def blocker_of_cycle(engine: "Engine", context: Context, cycle: CycleView | None) -> CauseView | None:
-    """What holds the cycle and needs a person. It need not be on the key path."""
-    if cycle is None or cycle.status not in ("blocked", "at_risk", "late"):
-        return None
-    causes, _ = causes_of(engine, context, engine.baselines.by_name[cycle.baseline].cycles[cycle.scope].waiting, 1)
-    return next((cause for cause in causes if cause.reason in NEEDS_A_PERSON), None)
-
-
-def key_of_cycle(engine: "Engine", context: Context, cycle: CycleView | None) -> CauseView | None:
-    if cycle is None or cycle.key_instance is None or (row := engine.snapshot.find(cycle.key_instance)) == NO_ROW:
-        return None
-    return cause_view(context, standing(engine.snapshot, engine.scanner.flaws, row))
+def holdup_of(engine: "Engine", context: Context, cycle: CycleView | None, *, trace: bool = True) -> Holdup:
+    snapshot, holdup = engine.snapshot, Holdup()
+    if cycle is None:
+        return holdup
+    if cycle.key_instance and (row := snapshot.find(cycle.key_instance)) != NO_ROW:
+        holdup.key = cause_view(context, standing(snapshot, engine.scanner.flaws, row))
+        holdup.act_by = None if holdup.key.status == "running" else cycle.act_by
+    if trace and cycle.status in ("blocked", "at_risk", "late"):
+        waiting = engine.baselines.by_name[cycle.baseline].cycles[cycle.scope].waiting
+        for cause in causes_of(engine, context, waiting, 1)[0]:
+            if cause.reason in NEEDS_A_PERSON:
+                holdup.blocker = cause
+                holdup.act_by = context.when(engine.baselines.latest_start(snapshot.find(key_of(cause.instance))))
+    return holdup

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from monitor.store.records import key_text
 from monitor.views.context import Shared
+from rules.columns import Mask, Objects, Rows
 from rules.graph import Graph
 from rules.selectors import NodeIndex, is_pattern
 
-Mask = NDArray[np.bool_]
+GONE = -1
+"""The number of a node that the graph does not have."""
 _ATTRIBUTES = {
     "workflows": "workflow",
     "workspaces": "workspace",
@@ -46,13 +49,20 @@ class Catalogue:
         """Make all the arrays now. While nobody else has the catalogue, any thread may."""
         for name in (*_ATTRIBUTES.values(), "resource_group", "priority", "schedule"):
             self.attribute(name)
-        _ = self.name_ranks, self._folded_names, self._index.lookup("nodes", "\0*")
+        _ = self.name_ranks, self._folded_names, self._hashes, self._index.lookup("nodes", "\0*")
         self.is_prepared = True
 
     def mask(self, nodes: Iterable[int]) -> Mask:
         chosen = np.zeros(len(self._nodes), bool)
         chosen[np.fromiter(nodes, np.intp)] = True
         return chosen
+
+    def numbers(self, names: Objects) -> Rows:
+        """By their 64-bit hashes: 100,000 look-ups in the graph's own dictionary take four times as long."""
+        (known, nodes), wanted = self._hashes, _hashed(names)
+        order, places = np.argsort(wanted), np.empty(len(names), np.intp)
+        places[order] = np.searchsorted(known[:-1], wanted[order])
+        return np.where(known[places] == wanted, nodes[places], GONE)
 
     def matching(self, key: str, patterns: Iterable[str]) -> Mask:
         """`key` is a selector's."""
@@ -86,6 +96,14 @@ class Catalogue:
         return np.argsort(sorted(range(len(names)), key=names.__getitem__))
 
     @cached_property
+    def _hashes(self) -> tuple[NDArray[np.int64], Rows]:
+        """Of the names as the store writes them, in order, with their nodes. The last is for whatever lies beyond."""
+        nodes = np.flatnonzero(np.frombuffer(self._exists, bool))
+        hashes = _hashed(key_text(self._nodes[node].name) for node in nodes.tolist())
+        order = np.argsort(hashes)
+        return np.append(hashes[order], 0), np.append(nodes[order], GONE)
+
+    @cached_property
     def _index(self) -> NodeIndex:
         return NodeIndex(self._graph)
 
@@ -97,6 +115,10 @@ class Catalogue:
         if is_pattern(pattern):
             return self._index.lookup("nodes", pattern)
         return [] if (node := self._graph.find(pattern)) is None else [node]
+
+
+def _hashed(names: Iterable[str]) -> NDArray[np.int64]:
+    return np.fromiter(map(hash, names), np.int64)
 
 
 def catalogue_of(graph: Graph, shared: Shared) -> Catalogue:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from monitor.errors import UserError
 from monitor.store import queries
 from monitor.store.queries import AlertFilter
-from monitor.views.alerts import AlertView, views_of
+from monitor.views.alerts import AlertView, listed
 from monitor.views.catalogue import catalogue_of
 from monitor.views.context import Context, NotFoundError, Query, seconds_in
 from monitor.views.filters import Patterns
@@ -22,7 +22,7 @@ from rules.words import nearest
 if TYPE_CHECKING:
     from monitor.engine import Engine
 
-_SHOWN_BY_A_LINK = 20
+_SHOWN_BY_A_LINK = 10
 
 
 class AckRequest(Query, kw_only=True):
@@ -142,10 +142,10 @@ async def link_view(context: Context, message: Message) -> LinkView:
     await context.daemon.settle()
     still_open = await queries.count_alerts(store, AlertFilter("open", ids=ids))
     waiting = await queries.count_alerts(store, AlertFilter("unacknowledged", ids=ids))
-    found = await queries.alerts(store, AlertFilter("open", ids=ids), _SHOWN_BY_A_LINK)
-    if len(found) < min(len(ids), _SHOWN_BY_A_LINK):
-        found += await queries.alerts(store, AlertFilter("ended", ids=ids), _SHOWN_BY_A_LINK - len(found))
-    return LinkView(context.when(message.at), len(ids), still_open, waiting, await views_of(context, found))
+    shown = await listed(context, AlertFilter("open", ids=ids), _SHOWN_BY_A_LINK)
+    if len(shown) < _SHOWN_BY_A_LINK and still_open < len(ids):
+        shown += await listed(context, AlertFilter("ended", ids=ids), _SHOWN_BY_A_LINK - len(shown))
+    return LinkView(context.when(message.at), len(ids), still_open, waiting, shown)
 
 
 async def acknowledge_by_link(context: Context, message: Message) -> None:

@@ -13,13 +13,14 @@ from monitor.operations import why_not
 from monitor.sources.base import SourceError, Target
 from monitor.store import queries, tables
 from monitor.store.queries import AlertFilter
-from monitor.views.alerts import AlertView, views_of
+from monitor.views.alerts import AlertView, listed
 from monitor.views.causes import CauseView, cause_view
 from monitor.views.context import Context, NotFoundError, Query
 from monitor.views.ids import instance_id, key_of
 from monitor.views.instances import InstanceRow, State, open_alerts, rows_of
 from monitor.views.neighbourhood import Neighbourhood, neighbourhood
 from monitor.views.operations import Operation, operations_on
+from monitor.views.table import stored_status
 from rules.diagnosis import Step
 from rules.instances import NO_ROW
 from rules.model import FAILURES, Attempt, Instance, InstanceKey, InstanceType, Status
@@ -105,8 +106,7 @@ async def instance(context: Context, query: OneInstance) -> InstanceDetail:
     detail = await daemon.read(lambda engine: _watched(engine, context, key, query.expand))
     if detail is None:
         record = await _stored(context, key)
-        status: Status = Status.NOT_STARTED if record.status == Status.PENDING else record.status
-        detail = await daemon.read(lambda engine: _detail(engine, context, record, status))
+        detail = await daemon.read(lambda engine: _detail(engine, context, record, stored_status(record)))
     if source := daemon.sources.get(detail.instance.source):
         detail.actions = {str(action): reach for action, reach in source.actions.items()}
         status, needless = Status[detail.instance.status.upper()], "pause" if detail.paused else "resume"
@@ -117,8 +117,8 @@ async def instance(context: Context, query: OneInstance) -> InstanceDetail:
     past = await queries.latest_instances(daemon.store, key.node, key.scheduled_at, _PAST_RUNS)
     detail.operations = await operations_on(context, detail.instance.id)
     own = key_of(detail.instance.id)
-    alerts = [each for each in alerts if each.instance in (own, own._replace(run=""))]  # or of its plan
-    detail.alerts = await views_of(context, alerts[:_LISTED], most_causes=0)
+    if ids := [each.id for each in alerts if each.instance in (own, own._replace(run=""))]:  # or of its plan
+        detail.alerts = await listed(context, AlertFilter(ids=ids), _LISTED, most_causes=0)
     detail.history = [run for record in past if (run := _past_run(context, record))]
     return detail
 

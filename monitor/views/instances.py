@@ -83,7 +83,7 @@ async def instances(context: Context, query: InstanceQuery) -> InstanceList:
         graph = selection.engine.snapshot.graph
         unknown = [name for name in query.node if not is_pattern(name) and graph.find(name) is None]
         listed = InstanceList(len(selection.rows), query.page, query.limit, selection.counts, unknown, [])
-        return listed, rows_of(selection.engine, context, table.keys(rows), states)
+        return listed, rows_of(selection.engine, context, table.keys(rows).each(), states)
 
     listed, rows = await select(context, query, choose)
     listed.instances = await asyncio.to_thread(list, rows)

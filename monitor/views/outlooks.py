@@ -5,10 +5,11 @@ from time import thread_time
 from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from monitor.baseline_views import CycleView, cycle_view
-from monitor.views.baselines import blocker_of_cycle, key_of_cycle
-from monitor.views.causes import TRACING_TIME, CauseView
+from monitor.views.baselines import Holdup, holdup_of
+from monitor.views.causes import TRACING_TIME
 from monitor.views.context import Context, PageNumber, Query
 
 if TYPE_CHECKING:
@@ -26,12 +27,10 @@ class OutlookQuery(Query, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=500)] = 25
 
 
-class Outlook(Struct):
+class Outlook(Holdup, kw_only=True):
     baseline: str
     status: str  # its cycle's; idle if it has none now
     cycle: CycleView | None
-    key: CauseView | None
-    blocker: CauseView | None
 
 
 class Outlooks(Struct):
@@ -48,26 +47,33 @@ async def outlooks(context: Context, query: OutlookQuery) -> Outlooks:
 def _outlooks(engine: "Engine", context: Context, query: OutlookQuery) -> Outlooks:
     baselines, text = engine.baselines.by_name, query.search.casefold()
     named = [(name, _telling_cycle(baseline)) for name, baseline in baselines.items() if text in name.casefold()]
-    named.sort(key=lambda pair: (*_urgency(pair[1]), pair[0]))
+    named.sort(key=lambda pair: (_rank(pair[1]), _slack(pair[1]), pair[0]))
     chosen = [(name, cycle) for name, cycle in named if _status(cycle) in (query.status or _WORST_FIRST)]
     shown, give_up_at = [], thread_time() + TRACING_TIME
     for name, cycle in chosen[(query.page - 1) * query.limit :][: query.limit]:
         view = cycle_view(engine, cycle) if cycle and engine.baselines.is_intact(cycle) else None
-        blocker = blocker_of_cycle(engine, context, view) if thread_time() < give_up_at else None
-        shown.append(Outlook(name, _status(cycle), view, key_of_cycle(engine, context, view), blocker))
+        holdup = holdup_of(engine, context, view, trace=thread_time() < give_up_at)
+        shown.append(Outlook(baseline=name, status=_status(cycle), cycle=view, **asdict(holdup)))
     return Outlooks(len(chosen), dict(Counter(_status(cycle) for _, cycle in named)), shown)
 
 
 def _telling_cycle(baseline: "Baseline") -> "Cycle | None":
     """The worst that is unfinished; failing that, the latest."""
     unfinished = [cycle for cycle in baseline.cycles.values() if cycle.is_open]
+    worst = min(unfinished, key=lambda cycle: (_rank(cycle), cycle.committed), default=None)
     others = [*baseline.cycles.values(), *baseline.empty]
-    return min(unfinished, key=_urgency) if unfinished else max(others, key=lambda cycle: cycle.committed, default=None)
+    return worst or max(others, key=lambda cycle: cycle.committed, default=None)
 
 
 def _status(cycle: "Cycle | None") -> str:
     return cycle.status if cycle else "idle"
 
 
-def _urgency(cycle: "Cycle | None") -> tuple[int, float]:
-    return _WORST_FIRST.index(_status(cycle)), cycle.committed if cycle else 0
+def _rank(cycle: "Cycle | None") -> int:
+    return _WORST_FIRST.index(_status(cycle))
+
+
+def _slack(cycle: "Cycle | None") -> float:
+    """To ten minutes, so that the order does not shuffle at every refresh."""
+    finish = cycle and (cycle.forecast.p50 if cycle.forecast else cycle.finished_at)
+    return (cycle.committed - finish) // 600 if cycle and finish else 0

@@ -32,7 +32,7 @@ async def overview(context: Context, query: Query) -> Overview:
         context.when(context.now),
         worst.counts,
         worst.baselines,
-        await alerts(context, AlertQuery(limit=_ALERTS_SHOWN)),
+        await alerts(context, AlertQuery(grouped=True, limit=_ALERTS_SHOWN)),
         await select(context, InstanceFilter(day="today"), lambda selection: selection.counts),
         on_call_now(context),
         await health(context, Query()),

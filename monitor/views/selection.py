@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from monitor.automation import period_of_node
 from monitor.errors import UserError
 from monitor.store import queries
-from monitor.views.catalogue import Mask, catalogue_of
+from monitor.views.catalogue import GONE, Catalogue, catalogue_of
 from monitor.views.context import Context, NotFoundError, seconds_in
 from monitor.views.filters import InstanceFilter, Order, StatusFilter, StatusName
 from monitor.views.ids import key_of
-from monitor.views.table import GONE, LiveTable, StoredTable, Table, day_named, stored_day
+from monitor.views.table import LiveTable, StoredTable, Table, day_named, stored_day
 from rules.calendar import schedule_period
+from rules.columns import Mask, Rows
 from rules.instances import NO_ROW
 from rules.model import DAY, DONE, InstanceKey, InstanceType, Status
 from rules.selectors import matches
@@ -38,13 +39,14 @@ class Selection:
         self,
         engine: "Engine",
         context: Context,
+        catalogue: Catalogue,
         table: Table,
         wanted: InstanceFilter,
         alerted: set[InstanceKey],
     ) -> None:
         self.engine, self.table = engine, table
         self._context, self._wanted, self._alerted = context, wanted, alerted
-        self._catalogue = catalogue_of(engine.snapshot.graph, context.shared)
+        self._catalogue = catalogue
         chosen = table.included & self._by_node()
         for mask in self._by_instance():
             chosen &= mask
@@ -63,7 +65,7 @@ class Selection:
         durations: NDArray[Any] = np.where(is_running, self._context.now, columns["ended"]) - columns["started"]
         return durations
 
-    def ordered(self, order: Order, start: int, stop: int) -> list[int]:
+    def ordered(self, order: Order, start: int, stop: int) -> Rows:
         rows, columns = self.rows, self.table.columns
         match order.lstrip("-"):
             case "node":
@@ -82,8 +84,7 @@ class Selection:
         if stop < len(rows):
             is_near = first <= np.partition(first, stop)[stop]
             rows, first = rows[is_near], first[is_near]
-        page: list[int] = rows[np.lexsort((-columns["scheduled"][rows], first))[start:stop]].tolist()
-        return page
+        return rows[np.lexsort((-columns["scheduled"][rows], first))[start:stop]]
 
     def _by_node(self) -> Mask:
         if not (masks := list(self._node_masks())):
@@ -92,8 +93,8 @@ class Selection:
         chosen: Mask = np.append(np.logical_and.reduce(masks), False)[nodes]
         # Of a node that is gone only the name is known.
         if len(masks) == bool(wanted.node) + bool(wanted.search):
-            gone = np.flatnonzero(nodes == GONE).tolist()
-            for row, name in zip(gone, self.table.names(gone), strict=True):
+            gone = np.flatnonzero(nodes == GONE)
+            for row, name in zip(gone, self.table.keys(gone).node, strict=True):
                 chosen[row] = wanted.search.casefold() in name.casefold() and matches(name, wanted.node or ("*",))
         return chosen
 
@@ -168,8 +169,8 @@ class Selection:
             return self._among(list(map(self.engine.snapshot.find, keys)))
         graph, chosen = self.engine.snapshot.graph, np.zeros(len(table.included), bool)
         nodes = [GONE, *(graph.ids.get(key.node, GONE) for key in keys)]
-        rows = np.flatnonzero(np.isin(table.nodes, nodes)).tolist()
-        chosen[rows] = [key in keys for key in table.keys(rows)]
+        rows = np.flatnonzero(np.isin(table.nodes, nodes))
+        chosen[rows] = [key in keys for key in table.keys(rows).each()]
         return chosen
 
 
@@ -190,7 +191,8 @@ async def select(context: Context, wanted: InstanceFilter, use: Callable[[Select
 
     def run(engine: "Engine") -> T:
         snapshot, is_named = engine.snapshot, wanted.id or wanted.above or wanted.below
-        table = StoredTable(snapshot, stored) if stored else LiveTable(snapshot, day, watched_only=not is_named)
-        return use(Selection(engine, context, table, wanted, alerted))
+        catalogue = catalogue_of(snapshot.graph, context.shared)
+        table = StoredTable(catalogue, stored) if stored else LiveTable(snapshot, day, watched_only=not is_named)
+        return use(Selection(engine, context, catalogue, table, wanted, alerted))
 
     return await context.daemon.read(run)

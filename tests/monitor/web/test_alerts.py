@@ -1,7 +1,7 @@
 import json
 
 from rules.model import DAY, HOUR, MINUTE, Status
-from tests.support.console import NOW
+from tests.support.console import CONFIG, NOW, serving
 
 
 async def test_an_alert_gives_its_condition_its_cause_and_who_was_told(console):
@@ -96,3 +96,33 @@ async def test_handling_that_would_come_to_nothing_or_to_everything_is_refused(c
 async def test_a_misspelt_rule_does_not_read_as_a_quiet_night(console):
     result = await console.run("alerts", "--rule", "failurs")
     assert (result.exit_code, 'did you mean "failures"' in result.output) == (2, True)
+
+
+async def test_a_failure_that_endangers_many_baselines_is_listed_and_acknowledged_as_one(site, stage):
+    more = (f'[[baselines]]\nname = "b{number}"\nnodes = ["dw.orders"]\ncommitted = "23:00"\n' for number in range(3))
+    async with serving(site, stage, CONFIG + "".join(more)) as console:
+        plain, grouped = [await console.get("/api/alerts", kind="event_error", grouped=it) for it in ("false", "true")]
+        (entry,) = grouped["alerts"]
+        assert (grouped["total"], grouped["entries"], plain["entries"]) == (4, 1, 4)
+        assert sorted([entry["id"], *entry["alike"]]) == sorted(it["id"] for it in plain["alerts"])
+        for path in ("/", "/alerts", f"/instances/{entry['instance']}"):
+            assert (await console.get(path)).count("and 3 more like it") == 1
+
+        await console.post("/api/acknowledgements", alerts=[entry["id"]])
+        states = [
+            (it["state"], len(it["alike"]))
+            for it in (await console.get("/api/alerts", kind="event_error", grouped="true"))["alerts"]
+        ]
+        assert states == [("firing", 2), ("acknowledged", 0)]
+
+        await console.ask("POST", "/acknowledgements", data={"alerts": "\r\n".join(entry["alike"])})
+        assert (await console.get("/api/alerts", kind="event_error", state="acknowledged"))["total"] == 4
+
+
+async def test_a_cause_is_told_once_with_its_line_breaks_and_a_way_to_rerun_it(console):
+    console.stage.report("ops.hourly", NOW - 5, NOW, Status.FAILED, at=NOW, message="no such column\nHINT: a typo?")
+    await console.wait(1)
+    alert = await console.alert("failures", "ops.hourly")
+    page = await console.get(f"/alerts/{alert['id']}")
+    assert page.count("no such column") == page.count("no such column\nHINT") == 1
+    assert f"preview?action=rerun&amp;id={alert['instance']}" in page

@@ -1,11 +1,15 @@
 import csv
 import io
 import json
+import re
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from monitor.views.catalogue import catalogue_of
+from monitor.views.context import Shared
 from monitor.views.ids import instance_id, key_of
+from monitor.web.warming import prepare_catalogue
 from rules.model import DAY, Edge, InstanceKey, InstanceType, Node, Status
 from tests.support.console import CHAIN, HOSTILE, MIDNIGHT, NOW
 
@@ -176,3 +180,44 @@ async def test_an_id_with_an_impossible_time_is_refused(console):
         word = instance_id(InstanceKey("raw.extract", at))
         for path in (f"/instances/{word}", f"/instances/{word}/log", f"/api/instances?id={word}"):
             assert (await console.ask("GET", path)).status == 400
+
+
+async def test_the_page_takes_a_long_list_of_names_and_says_which_it_does_not_know(console):
+    names = ["dw.clean ", "", "raw.*", *(f"gone.table_{number}" for number in range(2000))]
+    page = await console.get("/instances", day="today", node="\r\n".join(names))
+    assert re.findall(r'class="name"[^>]*>([^<]+)', page) == ["raw.extract", "dw.clean"]
+    assert "There is no node called gone.table_0, gone.table_1" in page and "and 1,990 more" in page
+
+
+async def test_an_old_day_keeps_every_part_of_its_keys_and_finds_a_node_with_a_very_long_name(console):
+    at, name = MIDNIGHT - 6 * DAY + 0.5, "表." + "x" * 900
+    console.stage.changes.nodes = [Node(name, owner="cy")]
+    console.stage.report(name, at, at + 60, Status.FAILED, at=at, run="a\\b\nc", part=70_000, type=InstanceType.MANUAL)
+    await console.wait()
+    (row,) = (await console.get("/api/instances", day="2027-03-04", owner="cy"))["instances"]
+    fields = "scheduled_at", "run", "part", "instance_type", "status", "attempts", "duration", "owner"
+    assert [row[it] for it in fields] == [
+        "2027-03-04T00:00:00.500000Z",
+        "a\\b\nc",
+        70_000,
+        "manual",
+        "failed",
+        1,
+        60,
+        "cy",
+    ]
+    assert (await console.get("/api/instances", day="2027-01-01", owner="cy"))["total"] == 0
+
+
+async def test_a_catalogue_made_ahead_of_time_is_dropped_when_a_node_changes(console):
+    shared = Shared()
+    await prepare_catalogue(console.daemon, shared)
+
+    def owned(engine):
+        catalogue = catalogue_of(engine.snapshot.graph, shared)
+        return catalogue.is_prepared, int(catalogue.matching("owners", ["bo"]).sum())
+
+    assert await console.daemon.read(owned) == (True, 3)
+    console.stage.changes.nodes = [Node("ops.history", owner="bo")]
+    await console.wait()
+    assert await console.daemon.read(owned) == (False, 4)

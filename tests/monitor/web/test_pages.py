@@ -170,3 +170,19 @@ async def test_diagnose_and_the_baseline_commands_reach_the_daemon(console):
 async def test_what_a_chat_service_adds_to_a_link_is_not_passed_on(console):
     page = await console.get("/instances", status="failed", utm_source="chat")
     assert 'action="./preview?status=failed"' in page and "utm_source" not in page
+
+
+async def test_baselines_are_listed_worst_first_and_can_be_searched_and_filtered(site, stage):
+    more = (
+        f'[[baselines]]\nname = "{name}"\nnodes = ["dw.orders"]\ncommitted = "{committed}"\n'
+        for name, committed in (("a loose one", "23:00"), ("a tight one", "06:00"))
+    )
+    async with serving(site, stage, CONFIG + "".join(more)) as console:
+
+        async def names(**filters):
+            return re.findall(r'class="name"[^>]*>([^<]+)', await console.get("/baselines", **filters))
+
+        assert await names() == ["finance/daily", "a tight one", "a loose one"]
+        assert await names(status="blocked", limit=1, page=2) == ["a loose one"]
+        assert await names(search="TIGHT") == ["a tight one"]
+        assert (await console.get("/api/outlooks", status="late"))["counts"] == {"at_risk": 1, "blocked": 2}
