@@ -24,6 +24,8 @@ _PLAIN = {
     "too_short": "must not be empty",
     "string_too_short": "must not be empty",
     "string_type": "must be text, in quotes",
+    "float_type": "must be a number, without quotes",
+    "int_type": "must be a whole number, without quotes",
 }
 # What the line at which TOML gave up looks like, and what to do. The line is never quoted: it may hold a secret.
 _SLIPS = {

@@ -37,6 +37,7 @@ def refusal(text):
             '\ntimezone = "Asia/Shangai"',
             'line 2: timezone: "Asia/Shangai" is not an IANA time zone; did you mean "Asia/Shanghai"?',
         ),
+        (RULE + 'trigger = "resource_usage"\nabove = "90%"', "above: must be a number, without quotes"),
         ('timezone = "../../etc/passwd"', "is not an IANA time zone"),
         (RULE + 'trigger = "overtme"', 'rules "nightly": unknown trigger "overtme"; did you mean "overtime"?'),
         (RULE + 'trigger = "overtime"\nafter = 30', 'line 4: rules "nightly", after: "30" is not a duration'),
