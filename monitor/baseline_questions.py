@@ -79,7 +79,7 @@ def what_if(engine: "Engine", node: str, delay: float = 0.0, fail: bool = False)
     cycles, forecaster = board.open_cycles, board.forecaster
     if not cycles:
         return answer
-    if forecaster.is_behind or not all(cycle.forecast and board.is_intact(cycle) for cycle in cycles):
+    if not all(cycle.forecast and board.is_intact(cycle) for cycle in cycles):
         raise UnavailableError("there is no forecast at this moment: try again")
     answer.latest_start = maybe_local(engine, board.latest_start(row))
     if fail and instances.status[row] != Status.FAILED:

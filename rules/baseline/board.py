@@ -127,8 +127,8 @@ class Baselines:
         health = [(source.heard, source.down) for source in snapshot.sources.values()]
         minute, delta = snapshot.now // (MINUTE if self.open_cycles else HOUR), snapshot.delta
         is_timely = minute != self._minute or snapshot.now >= self._next_deadline or health != self._health
-        has_news = self.learner.has_news or self.forecaster.is_behind or self._lacked_past != self.history.is_awaited
-        is_timely |= has_news and bool(self._cycles)
+        is_timely |= (self.learner.has_news or self._lacked_past != self.history.is_awaited) and bool(self._cycles)
+        is_timely |= self.forecaster.has_news and bool(self.open_cycles)
         if not (is_timely or delta.changed or delta.repaired or delta.reshaped or self._ungrouped):
             return []
         self._minute, self._health, self._lacked_past = minute, health, self.history.is_awaited

@@ -114,7 +114,7 @@ class Explainer:
         return [Delay(name, what, round(took), round(norm)) for what, took, norm in measured if took - norm >= _NOTABLE]
 
     def _work_back(self, cycles: list[Cycle], prediction: Prediction) -> dict[int, float]:
-        cover, profile, instances = self._cover, self._learner.profile, self._snapshot.instances
+        cover, profile, instances = self._cover, prediction.profile, self._snapshot.instances
         ends: dict[int, float] = {}
         for cycle in cycles:
             for row in cycle.waiting:

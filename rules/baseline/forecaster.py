@@ -1,24 +1,30 @@
 """Gives each open cycle its forecast, as often as that is worth its cost."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from rules.baseline.arrays import Floats, Ints, row_quantile
+from rules.baseline.aside import in_thread
 from rules.baseline.cadence import moment_to_play
 from rules.baseline.correction import LEVELS, describe
 from rules.baseline.cover import Cover
 from rules.baseline.cycles import Cycle, Forecast
 from rules.baseline.learner import Learner
 from rules.baseline.moment import States
-from rules.baseline.scenarios import look_ahead
+from rules.baseline.profile import Profile
+from rules.baseline.scenarios import Scene, look_ahead
 from rules.baseline.stage import Cast, Stage
 from rules.model import MINUTE, Status
 from rules.snapshot import Snapshot
 
-_PAIRED_IN_A_TICK = 20_000  # by a daemon
+# What a daemon does within one tick, in instances.
+_PAIRED_IN_A_TICK, _PLAYED_IN_A_TICK = 20_000, 20_000
 _SHOWN = [LEVELS.tolist().index(level) for level in (0.1, 0.5, 0.9)]
 
 
@@ -36,7 +42,15 @@ class Prediction(NamedTuple):
     quantiles: dict[Cycle, Floats]  # at each of LEVELS
     middles: dict[Cycle, float]  # the scenarios' own, uncorrected
     expected: dict[int, Expected]  # by row
-    rows: Ints  # all that took part
+    profile: Profile
+
+
+class _Played(NamedTuple):
+    """What a large graph's last simulation started from."""
+
+    until: float
+    slots: list[int]
+    rows: Ints
     states: States
 
 
@@ -44,40 +58,52 @@ class Forecaster:
     def __init__(self, snapshot: Snapshot, cover: Cover, learner: Learner, *, is_live: bool) -> None:
         self._snapshot, self._cover, self._learner, self._is_live = snapshot, cover, learner, is_live
         self._stage = Stage(snapshot, cover)
-        self._minute, self._until, self._slots = -inf, inf, b""
-        self._is_revised = False  # by news that came after the scenarios were played
-        self.is_behind = False  # it could not finish in the last tick
-        none = np.empty(0, np.int64)
-        self.latest = Prediction(-inf, {}, {}, {}, none, States(none, np.empty(0)))
+        self._minute = -inf
+        self._played: _Played | None = None
+        self._is_revised = False  # by news that came after it was played
+        self._is_due = False
+        self._playing: Future[Prediction] | None = None
+        self.latest = Prediction(-inf, {}, {}, {}, learner.profile)
+
+    @property
+    def has_news(self) -> bool:
+        return self._playing.done() if self._playing else self._is_due
 
     def note_tick(self) -> None:
         self._stage.links.note_tick()
-        if self._until < inf and not self._is_revised:
-            self._is_revised = self._stage.has_revised(self.latest.rows, self.latest.states, self._until)
+        if self._played and not self._is_revised:
+            self._is_revised = self._stage.has_revised(self._played.rows, self._played.states, self._played.until)
 
     def update(self, cycles: list[Cycle], needed: set[int], *, relearned: bool) -> bool:
         """`cycles` may hold finished ones. True if forecasts may have moved although no covered instance did."""
         cover, minute, before = self._cover, self._snapshot.now // MINUTE, self.latest
-        is_new = relearned or cover.jolted or self.is_behind or not before.expected.keys() >= cover.rows.keys()
         is_timely, self._minute = minute != self._minute, minute
-        if is_new or is_timely or (cover.touched and self._until == inf):
-            self._simulate(cycles, needed, must=is_new or self._is_revised)
-        elif not cover.touched:
-            return False
-        changed, is_timely = self._snapshot.delta.changed, is_timely or self.latest is not before
-        for cycle in (cycle for cycle in cycles if cycle.is_open):
-            path = cycle.forecast.key_path if cycle.forecast else ()
-            if self.is_behind:
-                cycle.forecast = cycle.forecast if all(row in cover.rows for row in path) else None
-            elif is_timely or not path or not changed.isdisjoint(path):
-                cycle.forecast = self.forecast(cycle, self.latest)
+        if self._playing and self._playing.done():
+            playing, self._playing = self._playing, None
+            self.latest = playing.result()
+        self._is_due |= relearned or cover.jolted or (cover.touched and not self._played)
+        if is_timely and not self._is_due:
+            self._is_due = self._is_revised or self._has_moved_on(needed)
+        if not self._playing and (self._is_due or self._unforeseen()):
+            self._simulate(cycles, needed)
+        is_timely |= self.latest is not before
+        if is_timely or cover.touched:
+            changed, unforeseen = self._snapshot.delta.changed, self._unforeseen()
+            for cycle in (cycle for cycle in cycles if cycle.is_open):
+                path = cycle.forecast.key_path if cycle.forecast else ()
+                if cycle in unforeseen or cycle not in self.latest.quantiles:
+                    cycle.forecast = None
+                elif is_timely or not path or not changed.isdisjoint(path):
+                    cycle.forecast = self.forecast(cycle, self.latest)
         return self.latest is not before
 
     def suppose(self, cycles: list[Cycle], row: int, delay: float) -> tuple[Prediction, Prediction]:
         """As things are, and with one instance taking so many seconds longer."""
         layout = self._learner.layout
         cast = self._stage.cast(cycles, inf, self._stage.slots(self._learner.profile, layout), layout)
-        before, after = self._predict(cast), self._predict(cast, {row: delay})
+        scene, rows, _ = self._stage.scene(cast, self._learner.profile, layout)
+        before = self._job(cast, scene, rows)()
+        after = self._job(cast, replace(scene, extra=delay * (rows == row)), rows)()
         # The correction was learned from ordinary nights, so it must not water down a delay that is certain.
         moved = {cycle: before.quantiles[cycle] + after.middles[cycle] - before.middles[cycle] for cycle in cycles}
         return before, after._replace(quantiles=moved)
@@ -90,44 +116,63 @@ class Forecaster:
         estimated = not all(prediction.expected[row].known for row in path)
         return Forecast(p10, p50, p90, round(1 - float(in_time), 3), path, estimated)
 
-    def _simulate(self, cycles: list[Cycle], needed: set[int], *, must: bool) -> None:
-        stage, layout = self._stage, self._learner.layout
-        slots = stage.slots(self._learner.profile, layout)
+    def _unforeseen(self) -> set[Cycle]:
+        """The cycles that wait for an instance which the latest prediction lacks."""
+        rows, expected = self._cover.rows.keys(), self.latest.expected.keys()
+        return set() if expected >= rows else set(self._cover.cycles_of(rows - expected))
+
+    def _has_moved_on(self, needed: set[int]) -> bool:
+        if not self._played:
+            return True
+        layout = self._learner.layout
+        slots = self._stage.slots(self._learner.profile, layout)
+        return (moment_to_play(self._snapshot, needed, slots, layout), slots.tolist()) != self._played[:2]
+
+    def _simulate(self, cycles: list[Cycle], needed: set[int]) -> None:
+        """A daemon may need several ticks for it."""
+        stage, profile, layout = self._stage, self._learner.profile, self._learner.layout
+        slots, self._is_due = stage.slots(profile, layout), True
         until = moment_to_play(self._snapshot, needed, slots, layout)
-        if not must and until == self._until < inf and slots.tobytes() == self._slots:
-            return
-        playing = [cycle for cycle in cycles if cycle.finished_at is None or cycle.finished_at > until]
-        cast = stage.cast(playing, until, slots, layout)
+        cast = stage.cast(
+            [cycle for cycle in cycles if cycle.is_open or (cycle.finished_at or 0) > until], until, slots, layout
+        )
         if self._is_live:
             unpaired = stage.links.unpaired(cast.rivals)
             stage.links.into(unpaired[:_PAIRED_IN_A_TICK])
-            is_compiling = self._learner.compiler.must_wait(len(cast.covered) + len(cast.rivals))
-            self.is_behind = is_compiling or len(unpaired) > _PAIRED_IN_A_TICK / 2
-        if not self.is_behind:
-            self.latest = self._predict(cast)
-            self._until, self._slots, self._is_revised = until, slots.tobytes(), False
+            is_compiling = self._learner.compiler.must_wait(max(len(cast.covered), len(cast.rivals)))
+            if is_compiling or len(unpaired) > _PAIRED_IN_A_TICK:
+                return
+        scene, rows, states = stage.scene(cast, profile, layout)
+        self._played = _Played(until, slots.tolist(), rows, states) if until < inf else None
+        self._is_due = self._is_revised = False
+        if self._is_live and len(rows) > _PLAYED_IN_A_TICK:
+            self._playing = in_thread(self._job(cast, scene, rows))
+        else:
+            self.latest = self._snapshot.aside(self._job(cast, scene, rows))
 
-    def _predict(self, cast: Cast, extra: Mapping[int, float] | None = None) -> Prediction:
+    def _job(self, cast: Cast, scene: Scene, rows: Ints) -> Callable[[], Prediction]:
+        """It touches nothing that a tick changes."""
         learner, cycles = self._learner, cast.cycles
-        scene, rows, states = self._stage.scene(cast, learner.profile, learner.layout)
-        if extra:
-            scene.extra = np.array([extra.get(row, 0.0) for row in rows.tolist()])
-        outlook = look_ahead(scene, learner.profile, learner.layout, learner.compiler)
-        usual = np.array([learner.usual_finish(cycle) for cycle in cycles])
-        examples = describe(outlook, scene, np.array([cycle.start for cycle in cycles]), usual)
-        shown = np.searchsorted(rows, cast.covered)
-        # In a loop, an instance may be left unplayed.
-        played = (np.where(times[shown] < inf, times[shown], scene.now) for times in (outlook.starts, outlook.ends))
-        starts, ends = (row_quantile(times, 0.5).tolist() for times in played)
-        each = map(Expected, starts, ends, outlook.series[shown].tolist(), outlook.known[shown].tolist())
-        return Prediction(
-            at=scene.now,
-            quantiles=dict(zip(cycles, scene.now + learner.correction.quantiles(examples), strict=True)),
-            middles=dict(zip(cycles, examples["p50"].tolist(), strict=True)),
-            expected=dict(zip(cast.covered.tolist(), each, strict=True)),
-            rows=rows,
-            states=states,
-        )
+        profile, correction = learner.profile, learner.correction
+        play = partial(look_ahead, scene, profile, learner.layout, learner.compiler)
+        start, usual = np.array([(cycle.start, learner.usual_finish(cycle)) for cycle in cycles]).T
+
+        def predict() -> Prediction:
+            outlook, shown = play(), np.searchsorted(rows, cast.covered)
+            examples = describe(outlook, scene, start, usual)
+            times = np.vstack([outlook.starts[shown], outlook.ends[shown]])
+            times[times == inf] = scene.now  # in a loop, an instance may be left unplayed
+            starts, ends = row_quantile(times, 0.5).reshape(2, -1).tolist()
+            each = map(Expected, starts, ends, outlook.series[shown].tolist(), outlook.known[shown].tolist())
+            return Prediction(
+                at=scene.now,
+                quantiles=dict(zip(cycles, scene.now + correction.quantiles(examples), strict=True)),
+                middles=dict(zip(cycles, examples["p50"].tolist(), strict=True)),
+                expected=dict(zip(cast.covered.tolist(), each, strict=True)),
+                profile=profile,
+            )
+
+        return predict
 
     def _overdue(self, row: int, prediction: Prediction) -> float:
         """Between simulations, a key instance that is behind its scenarios pushes the finish back by as much."""

@@ -116,6 +116,7 @@ def test_between_simulations_a_late_start_pushes_the_finish_back():
 def test_a_daemon_spreads_its_first_forecast_over_several_ticks_and_comes_to_the_same(monkeypatch):
     monkeypatch.setattr(learner, "LONG_HISTORY", 0)
     monkeypatch.setattr(forecaster, "_PAIRED_IN_A_TICK", 2)
+    monkeypatch.setattr(forecaster, "_PLAYED_IN_A_TICK", 2)
     replayed, live, seen = eventful_night(0, start="01:05"), eventful_night(0, start="01:05"), []
 
     def elsewhere(job):
