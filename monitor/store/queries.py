@@ -32,13 +32,8 @@ _URGENCY = (
     + " ".join(f"WHEN '{kind}' THEN {rank}" for rank, kind in enumerate(_URGENT_KINDS))
     + " END, "
 )
-_GROUPS = """
-SELECT id, '{{}}'::text[] AS alike, kind, opened_at, acknowledged_at FROM alerts WHERE {0} AND kind NOT LIKE 'event%'
-UNION ALL
-SELECT min(id), (array_agg(id ORDER BY id))[2:], kind, min(opened_at), min(acknowledged_at)
-FROM alerts WHERE {0} AND kind LIKE 'event%'
-GROUP BY kind, node, scheduled_at, ended_at IS NULL, acknowledged_at IS NULL
-"""
+_IS_EVENT = "starts_with(kind, 'event_')"
+_EVENT = "kind, node, scheduled_at, ended_at IS NULL, acknowledged_at IS NULL"
 # A day comes as a few strings of bytes, since 100,000 rows would take longer to decode than all the rest of a page.
 # Each string costs PostgreSQL 10 ms, so each holds as much as one call can send: a point is two numbers.
 _DAY = r"""
@@ -58,6 +53,11 @@ _DAY_LAYOUTS = (
 class StoredDay(NamedTuple):
     keys: Keys
     columns: dict[str, NDArray[Any]]
+
+
+class Count(NamedTuple):
+    alerts: int
+    groups: int
 
 
 class AlertFilter(NamedTuple):
@@ -126,18 +126,26 @@ async def alerts(store: Store, wanted: AlertFilter, limit: int, offset: int = 0)
 async def alert_groups(store: Store, wanted: AlertFilter, limit: int, offset: int = 0) -> list[tuple[Alert, list[str]]]:
     """As `alerts`, each with the ids of those that it stands for: a failure is an event of every baseline below."""
     where, values = _where(store.name, wanted)
-    rows = await store.pool.fetch(
-        f"SELECT (SELECT record FROM alerts WHERE config = $1 AND id = page.id), alike FROM ("
-        f"SELECT id, alike FROM ({_GROUPS.format(where)}) AS every {_page(where, limit, offset)}) AS page",
-        *values,
-    )
+    query = f"""
+        SELECT (SELECT record FROM alerts WHERE config = $1 AND id = page.id), alike FROM (
+            SELECT id, alike FROM (
+                SELECT id, '{{}}'::text[] AS alike, kind, opened_at, acknowledged_at
+                FROM alerts WHERE {where} AND NOT {_IS_EVENT}
+                UNION ALL
+                SELECT min(id), (array_agg(id ORDER BY id))[2:], kind, min(opened_at), min(acknowledged_at)
+                FROM alerts WHERE {where} AND {_IS_EVENT} GROUP BY {_EVENT}
+            ) AS entries {_page(where, limit, offset)}
+        ) AS page
+    """
+    rows = await store.pool.fetch(query, *values)
     return list(zip(records.ALERTS.many(row[0] for row in rows), (row[1] for row in rows), strict=True))
 
 
-async def count_alerts(store: Store, wanted: AlertFilter, *, in_groups: bool = False) -> int:
+async def count_alerts(store: Store, wanted: AlertFilter) -> Count:
     where, values = _where(store.name, wanted)
-    found = f"({_GROUPS.format(where)}) AS every" if in_groups else f"alerts WHERE {where}"
-    return int(await store.pool.fetchval(f"SELECT count(*) FROM {found}", *values))
+    groups = f"count(*) FILTER (WHERE NOT {_IS_EVENT}) + count(DISTINCT ({_EVENT})) FILTER (WHERE {_IS_EVENT})"
+    ((alerts, entries),) = await store.pool.fetch(f"SELECT count(*), {groups} FROM alerts WHERE {where}", *values)
+    return Count(alerts, entries)
 
 
 async def alert_events(store: Store, alert_id: str) -> list[tuple[float, str, str]]:

@@ -118,11 +118,10 @@ async def alerts(context: Context, query: AlertQuery) -> AlertList:
     await context.daemon.settle()
     # A misspelt rule must not read as a quiet night. One that has left the config still has its past alerts.
     for name in set(query.rule).difference(names := rule_names(context.config)):
-        if not await queries.count_alerts(store, AlertFilter(rules=[name])):
+        if not await queries.alerts(store, AlertFilter(rules=[name]), 1):
             raise UserError(f'there is no rule or baseline "{name}"{nearest(name, names)}')
-    total, offset = await queries.count_alerts(store, wanted), (query.page - 1) * query.limit
+    (total, entries), offset = await queries.count_alerts(store, wanted), (query.page - 1) * query.limit
     if query.grouped:
-        entries = await queries.count_alerts(store, wanted, in_groups=True)
         return AlertList(total, entries, query.page, query.limit, await listed(context, wanted, query.limit, offset))
     found = await queries.alerts(store, wanted, query.limit, offset)
     return AlertList(total, total, query.page, query.limit, await views_of(context, found))

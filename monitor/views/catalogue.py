@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from monitor.store.records import key_text
 from monitor.views.context import Shared
-from rules.columns import Mask, Objects, Rows
+from rules.columns import Mask, Objects, Rows, objects
 from rules.graph import Graph
 from rules.selectors import NodeIndex, is_pattern
 
@@ -49,7 +49,7 @@ class Catalogue:
         """Make all the arrays now. While nobody else has the catalogue, any thread may."""
         for name in (*_ATTRIBUTES.values(), "resource_group", "priority", "schedule"):
             self.attribute(name)
-        _ = self.name_ranks, self._folded_names, self._hashes, self._index.lookup("nodes", "\0*")
+        _ = self.name_ranks, self._folded_names, self._hashes, self._shortened, self._index.lookup("nodes", "\0*")
         self.is_prepared = True
 
     def mask(self, nodes: Iterable[int]) -> Mask:
@@ -63,6 +63,10 @@ class Catalogue:
         order, places = np.argsort(wanted), np.empty(len(names), np.intp)
         places[order] = np.searchsorted(known[:-1], wanted[order])
         return np.where(known[places] == wanted, nodes[places], GONE)
+
+    def in_full(self, names: Objects) -> Objects:
+        """The store shortens very long names."""
+        return objects([self._shortened.get(name, name) for name in names]) if self._shortened else names
 
     def matching(self, key: str, patterns: Iterable[str]) -> Mask:
         """`key` is a selector's."""
@@ -102,6 +106,10 @@ class Catalogue:
         hashes = _hashed(key_text(self._nodes[node].name) for node in nodes.tolist())
         order = np.argsort(hashes)
         return np.append(hashes[order], 0), np.append(nodes[order], GONE)
+
+    @cached_property
+    def _shortened(self) -> dict[str, str]:
+        return {short: node.name for node in self._nodes if (short := key_text(node.name)) != node.name}
 
     @cached_property
     def _index(self) -> NodeIndex:

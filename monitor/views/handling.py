@@ -140,8 +140,8 @@ async def end_silence(context: Context, request: OneSilence) -> SilenceView:
 async def link_view(context: Context, message: Message) -> LinkView:
     store, ids = context.daemon.store, [each.id for each in message.alerts]
     await context.daemon.settle()
-    still_open = await queries.count_alerts(store, AlertFilter("open", ids=ids))
-    waiting = await queries.count_alerts(store, AlertFilter("unacknowledged", ids=ids))
+    still_open, _ = await queries.count_alerts(store, AlertFilter("open", ids=ids))
+    waiting, _ = await queries.count_alerts(store, AlertFilter("unacknowledged", ids=ids))
     shown = await listed(context, AlertFilter("open", ids=ids), _SHOWN_BY_A_LINK)
     if len(shown) < _SHOWN_BY_A_LINK and still_open < len(ids):
         shown += await listed(context, AlertFilter("ended", ids=ids), _SHOWN_BY_A_LINK - len(shown))

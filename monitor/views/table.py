@@ -1,5 +1,6 @@
 """Instances as columns, whether the engine holds them or only the store does."""
 
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 
@@ -49,7 +50,8 @@ class StoredTable:
         return self._catalogue.numbers(self._keys.node)
 
     def keys(self, rows: Rows) -> Keys:
-        return self._keys[rows]
+        keys = self._keys[rows]
+        return replace(keys, node=self._catalogue.in_full(keys.node))
 
 
 Table = LiveTable | StoredTable

@@ -79,7 +79,9 @@ def _page(template: str, view: Callable[[Context, Any], Awaitable[object]]) -> H
 
 async def _alerts(request: web.Request) -> web.Response:
     context, query = context_of(request), query_of(request, alerts.AlertQuery)
-    query = replace(query, limit=min(query.limit, _MOST_ROWS), grouped=query.grouped or "grouped" not in request.query)
+    query = replace(query, limit=min(query.limit, _MOST_ROWS))
+    if "grouped" not in request.query:
+        query.grouped = query.state not in ("ended", "all")
     view, silences = await alerts.alerts(context, query), await handling.silences(context, Query())
     return render(request, "alerts", view=view, query=query, silences=silences, rules=rules.rule_names(context.config))
 

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import threading
 from html import unescape
 from urllib.parse import urljoin
 
@@ -12,6 +13,7 @@ from monitor.sources.base import SourceError
 from monitor.views.context import Shared
 from monitor.web import sampler
 from monitor.web.api import ENDPOINTS
+from rules.baseline import forecaster
 from rules.model import DAY, HOUR, MINUTE, Edge, InstanceType, Status
 from tests.support.console import CHAIN, CONFIG, MIDNIGHT, NOW, Console, serving
 from tests.support.daemon import until
@@ -186,3 +188,23 @@ async def test_baselines_are_listed_worst_first_and_can_be_searched_and_filtered
         assert await names(status="blocked", limit=1, page=2) == ["a loose one"]
         assert await names(search="TIGHT") == ["a tight one"]
         assert (await console.get("/api/outlooks", status="late"))["counts"] == {"at_risk": 1, "blocked": 2}
+
+
+async def test_pages_answer_in_the_middle_of_a_tick_that_forecasts(console, monkeypatch):
+    has_begun, may_end, look_ahead = threading.Event(), threading.Event(), forecaster.look_ahead
+
+    def slowly(*arguments):
+        has_begun.set()
+        may_end.wait(60)
+        return look_ahead(*arguments)
+
+    monkeypatch.setattr(forecaster, "look_ahead", slowly)
+    console.stage.report("raw.extract", NOW, NOW + MINUTE, Status.SUCCEEDED)
+    console.stage.now += MINUTE
+    await until(has_begun.is_set)
+    ticks = console.daemon.health.ticks
+    try:
+        assert len(await crawl(console)) > 30
+        assert console.daemon.health.ticks == ticks
+    finally:
+        may_end.set()
