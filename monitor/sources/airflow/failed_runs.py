@@ -2,6 +2,9 @@
 
 Taken at its word, that would be a run that is done. Airflow keeps no reason for a skip, so it is told from a branch
 that was not taken by its times and by the tasks around it.
+
+A run can also fail with no task `failed`, only some `upstream_failed`: the failure above them was cleared without them,
+or a mapped task had nothing to expand over. They will never run, so the first of them count as failed.
 """
 
 from collections import defaultdict
@@ -13,6 +16,7 @@ from monitor.sources.airflow.workflow import Workflow
 from rules.model import Attempt, Status
 
 REASON = "its run failed as a whole before this task finished: it timed out, or was marked failed"
+STRANDED = "it is upstream_failed though no task of its run is failed, so it will not run until it is cleared"
 _AT_ONCE = 2
 _A_SCHEDULER_LOOP = 10
 
@@ -20,6 +24,7 @@ _A_SCHEDULER_LOOP = 10
 def cut_short(run: Run, rows: Mapping[Slot, TaskInstance], workflow: Workflow) -> dict[Slot, bool]:
     """The instances that the run's failure cut short: True for those that were next, False for those behind them."""
     has_cause = any(row.state in FAILED for row in rows.values())
+    has_failure = any(row.state == "failed" for row in rows.values())
     by_task: defaultdict[str, list[TaskInstance]] = defaultdict(list)
     for row in rows.values():
         by_task[row.task_id].append(row)
@@ -35,6 +40,8 @@ def cut_short(run: Run, rows: Mapping[Slot, TaskInstance], workflow: Workflow) -
                 is_cut = (is_ignored_below and row.try_number > 0 and not has_cause) or not _was_meant(
                     row, run, above, is_behind, workflow.nodes[task].runs_after_failure
                 )
+            elif row.state == "upstream_failed":
+                is_cut = not (has_failure or is_behind)
             else:
                 is_ready = all(other.state in ("success", "skipped") for other in above)
                 is_cut = row.state is None and row.try_number == 0 and not has_cause and (is_ready or is_behind)
@@ -50,6 +57,10 @@ def cut_attempt(row: TaskInstance, run: Run, told: Attempt | None) -> Attempt:
     known = told if told and told.id == number else Attempt()
     if known.outcome == Status.FAILED:
         return known
+    if row.state == "upstream_failed":
+        return Attempt(
+            number, known.queued_at, known.started_at, seconds(run.end_date) or run.due, Status.FAILED, STRANDED
+        )
     ran = row.try_number > 0 and row.start_date != row.end_date and (told is None or told is known or not row.end_date)
     started = known.started_at or (seconds(row.start_date) if ran else None)
     ended = max(seconds(run.end_date) or run.due, started or 0)

@@ -67,6 +67,27 @@ async def test_upstream_failed_is_no_failure_though_it_has_times(airflow, watch,
     assert watch.latest("d.b").attempts == ()
 
 
+async def test_tasks_that_a_rerun_left_upstream_failed_are_a_failure_until_they_run(airflow, watch, run):
+    airflow.attempt(run, "a", "failed")
+    for task in ("b", "c"):
+        airflow.set(run, task, "upstream_failed")
+    airflow.end(run, "failed")
+    await watch.poll()
+    assert statuses(watch, "a", "b", "c") == ["failed", "not_started", "not_started"]
+    airflow.clear(run, "a")
+    await watch.poll()
+    assert "failed" not in statuses(watch, "a", "b", "c")
+    airflow.attempt(run, "a", "success")
+    airflow.end(run, "failed")
+    await watch.poll()
+    assert statuses(watch, "a", "b", "c") == ["succeeded", "failed", "not_started"]
+    assert "until it is cleared" in watch.latest("d.b").attempts[-1].message
+    airflow.clear(run, "b")
+    airflow.attempt(run, "b", "success")
+    await watch.poll()
+    assert (statuses(watch, "b"), watch.outcomes("d.b")) == (["succeeded"], ["failed", "succeeded"])
+
+
 async def test_a_cleared_instances_old_times_are_not_a_new_attempt(airflow, watch, run):
     airflow.attempt(run, "a", "success")
     await watch.poll()
