@@ -16,7 +16,7 @@ config_option = click.option(
     "--config",
     "-c",
     "config_path",
-    type=click.Path(path_type=Path),
+    type=click.Path(path_type=Path, readable=False),  # `exec` must run its job even if it cannot read the file
     default="dawnwatch.toml",
     envvar="DAWNWATCH_CONFIG",
     show_default=True,
