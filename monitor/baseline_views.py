@@ -1,6 +1,6 @@
 """Baselines as the console, the API and the commands show them. Durations are seconds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from monitor.errors import UserError
 from rules.findings import Delay
-from rules.model import DAY, DONE, Attempt, InstanceKey
+from rules.model import DAY, DONE, Attempt, Instance, InstanceKey
 from rules.words import nearest
 
 if TYPE_CHECKING:
@@ -99,8 +99,10 @@ def cycles(engine: "Engine", name: str | None = None) -> list[CycleView]:
     return [cycle_view(engine, cycle) for cycle in current if engine.baselines.is_intact(cycle)]
 
 
-def detail(engine: "Engine", name: str, scope: str | None = None) -> BaselineView:
-    """One baseline, and one of its cycles: by default the one that most needs a look."""
+def detail(engine: "Engine", name: str, scope: str | None = None, stored: Sequence[Instance] = ()) -> BaselineView:
+    """One baseline, and one of its cycles: by default the one that most needs a look.
+
+    `stored` instances of its own nodes add landings from further back than the forecast keeps."""
     baseline = _find(engine, name)
     intact = filter(engine.baselines.is_intact, baseline.cycles.values())
     everything = sorted([*intact, *baseline.empty], key=lambda cycle: cycle.committed)
@@ -120,7 +122,7 @@ def detail(engine: "Engine", name: str, scope: str | None = None) -> BaselineVie
         steps=_steps(engine, chosen) if chosen and chosen.rows else [],
         delays=list(engine.baselines.explainer.delays(chosen)) if chosen else [],
         trail=[TrailPoint(*(local(engine, time) for time in point)) for point in chosen.trail] if chosen else [],
-        landings=_landings(engine, baseline),
+        landings=_landings(engine, baseline, stored),
     )
 
 
@@ -215,8 +217,8 @@ def _waiting_since(engine: "Engine", row: int) -> float | None:
     return latest.queued_at or earlier[-1].ended_at if earlier else engine.baselines.explainer.ready_at(row)
 
 
-def _landings(engine: "Engine", baseline: "Baseline") -> list[Landing]:
-    found = engine.baselines.landings(baseline.settings, baseline.own)
+def _landings(engine: "Engine", baseline: "Baseline", stored: Sequence[Instance]) -> list[Landing]:
+    found = engine.baselines.landings(baseline.settings, baseline.own, stored)
     unfinished = {cycle.committed for cycle in baseline.cycles.values() if cycle.is_open}
     return [
         Landing(date.fromordinal(day), local(engine, committed), local(engine, finish), round(committed - finish))

@@ -25,7 +25,7 @@ from rules.baseline.status import Judge, alert_key
 from rules.calendar import day_of, iso
 from rules.findings import Facts, Finding
 from rules.memory import Memory
-from rules.model import HOUR, MINUTE
+from rules.model import HOUR, MINUTE, Instance
 from rules.selectors import NodeIndex
 from rules.snapshot import Snapshot
 
@@ -156,10 +156,10 @@ class Baselines:
         facts = self._outlook(cycle, cycle.forecast.key_path[0])
         return replace(facts, baselines=(cycle.baseline.name,), delays=self.explainer.delays(cycle))
 
-    def landings(self, settings: BaselineSettings, own: set[int]) -> Landings:
+    def landings(self, settings: BaselineSettings, own: set[int], stored: Iterable[Instance] = ()) -> Landings:
         """The finished cycles that history holds, for a baseline that need not be in the config."""
         promise = Promise(settings, np.array(sorted(own), np.int64), self._snapshot.zone)
-        return find_landings(first_done(self.history.attempts_of(promise.own)), promise)
+        return find_landings(first_done(self.history.attempts_of(promise.own, stored)), promise)
 
     def is_intact(self, cycle: Cycle) -> bool:
         """Rows are freed after a tick, so until the next one a cycle may name some that are gone."""

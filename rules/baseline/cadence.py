@@ -12,11 +12,12 @@ import numpy as np
 from rules.baseline.arrays import Flags, Ints
 from rules.baseline.layout import Layout
 from rules.baseline.moment import maybe_unfinished
-from rules.model import FAILED, MINUTE
+from rules.model import DAY, FAILED, MINUTE
 from rules.snapshot import Snapshot
 
 SMALL = 5_000  # instances; each time as many again add a minute between simulations
 _LONGEST_GAP = 15 * MINUTE
+_FINISHED_PER_INSTANCE = 100  # reading the pace from so many costs as much as playing one
 
 
 def moment_to_play(snapshot: Snapshot, needed: set[int], slots: Ints, layout: Layout) -> float:
@@ -29,6 +30,8 @@ def moment_to_play(snapshot: Snapshot, needed: set[int], slots: Ints, layout: La
     is_contended = (np.bincount(pool[is_needed], minlength=len(slots)) > 0) & (slots > 0)
     quarter, node = now - now % _LONGEST_GAP, instances.column("node")
     size = int((is_needed | is_contended[pool])[node[maybe_unfinished(instances, quarter)]].sum())
+    ended = instances.column("ended")
+    size += int(np.count_nonzero((ended > quarter - DAY) & (ended <= quarter))) // _FINISHED_PER_INSTANCE
     if size <= SMALL:
         return inf
     gap = (size // SMALL + 1) * MINUTE

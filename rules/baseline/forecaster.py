@@ -102,8 +102,8 @@ class Forecaster:
         layout = self._learner.layout
         cast = self._stage.cast(cycles, inf, self._stage.slots(self._learner.profile, layout), layout)
         scene, rows, _ = self._stage.scene(cast, self._learner.profile, layout)
-        before = self._job(cast, scene, rows)()
-        after = self._job(cast, replace(scene, extra=delay * (rows == row)), rows)()
+        delayed = replace(scene, extra=delay * (rows == row))
+        before, after = (self._snapshot.aside(self._job(cast, each, rows)) for each in (scene, delayed))
         # The correction was learned from ordinary nights, so it must not water down a delay that is certain.
         moved = {cycle: before.quantiles[cycle] + after.middles[cycle] - before.middles[cycle] for cycle in cycles}
         return before, after._replace(quantiles=moved)

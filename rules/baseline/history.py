@@ -126,7 +126,30 @@ class History:
             self._add(table)
 
     def restore(self, records: Iterable[Instance]) -> None:
-        """Take stored instances. Those of nodes that the graph lacks are left out."""
+        """Take stored instances."""
+        if self._held is None:
+            self._add(self._table_of(records))
+        else:
+            self._held.append(self._table_of(records))
+
+    def edition(self) -> Edition:
+        if self._fresh:
+            self._edition, self._fresh, self._fresh_count = Edition(self._edition, self._fresh, self.depth), [], 0
+        return self._edition
+
+    def attempts(self) -> Table:
+        return self.edition().attempts()
+
+    def attempts_of(self, nodes: Ints, stored: Iterable[Instance] = ()) -> Table:
+        """Those of some nodes, without sorting all the others'. `stored` may reach further back than is kept here."""
+        if len(self._fresh) > 1:
+            self._fresh = [join(self._fresh)]
+        table = self._edition.attempts()
+        fresh = [pick(each, np.isin(each["node"], nodes)) for each in self._fresh]
+        return _merge(table[:0], [self._table_of(stored), pick(table, of_nodes(table, nodes)), *fresh], ROOM)
+
+    def _table_of(self, records: Iterable[Instance]) -> Table:
+        """Their ended attempts. Those of nodes that the graph lacks are left out."""
         ids, zone = self._snapshot.graph.ids, self._snapshot.zone
         pairs = [(record.key, attempt) for record in records if record.key.node in ids for attempt in record.attempts]
         table = np.empty(len(pairs), ATTEMPT)
@@ -138,26 +161,7 @@ class History:
         table["started"], table["ended"], table["outcome"] = _columns([attempt for _, attempt in pairs])
         moments, which = np.unique(table["scheduled"], return_inverse=True)
         table["day"] = np.array([day_of(moment, zone) for moment in moments.tolist()], np.int32)[which]
-        if self._held is None:
-            self._add(table)
-        else:
-            self._held.append(_ended(table))
-
-    def edition(self) -> Edition:
-        if self._fresh:
-            self._edition, self._fresh, self._fresh_count = Edition(self._edition, self._fresh, self.depth), [], 0
-        return self._edition
-
-    def attempts(self) -> Table:
-        return self.edition().attempts()
-
-    def attempts_of(self, nodes: Ints) -> Table:
-        """Those of some nodes, without sorting all the others'."""
-        if len(self._fresh) > 1:
-            self._fresh = [join(self._fresh)]
-        table = self._edition.attempts()
-        fresh = [pick(each, np.isin(each["node"], nodes)) for each in self._fresh]
-        return _merge(pick(table, of_nodes(table, nodes)), [table[:0], *fresh], self.depth)
+        return _ended(table)
 
     def _add(self, table: Table) -> None:
         table = _ended(table)

@@ -15,7 +15,7 @@ from rules.baseline.aside import in_thread
 # In instances times scenarios.
 _LIGHT = 12_000  # in one call
 _PATIENCE = 60_000  # over all calls
-_MOST_INTERPRETED = 2_500  # instances
+_MOST_INTERPRETED = 1_000  # instances
 _OUTRANKS = 1e7  # seconds of queueing that one step of priority is worth
 
 

@@ -3,6 +3,8 @@ import pytest
 from monitor import baseline_views
 from monitor.baseline_record import BaselineRecord
 from monitor.errors import UserError
+from rules.baseline.correction import Correction
+from rules.model import Attempt, Instance, Status
 from tests.support.usual import chain
 
 KEYS = 'committed = "04:00"; margin = "30m"; events = false'
@@ -32,6 +34,28 @@ def test_a_finished_cycle_shows_the_chain_that_decided_it_even_to_a_daemon_that_
     night.until("06:00")
     view = baseline_views.detail(night.engine, "report")
     assert (view.cycle.status, [step.node for step in view.steps]) == ("met", ["load", "mart"])
+
+
+def test_the_steps_ahead_end_at_the_corrected_forecast():
+    night = chain(KEYS)
+    night.until("00:00")
+    night.engine.baselines.learner.correction = Correction(weights=(1.5, *[0] * 10))
+    night.until("00:01")
+    view = baseline_views.detail(night.engine, "report")
+    assert clock(view.cycle.forecast.p50) > "02:32"
+    assert view.steps[-1].forecast_end == view.cycle.forecast.p50
+
+
+def test_stored_instances_add_the_landings_that_the_forecast_no_longer_keeps():
+    night = chain(KEYS)
+    night.until("00:00")
+    ends = [night.at(f"03:00-{back}") for back in (20, 19)]
+    attempts = [Attempt("", None, end - 60, end, Status.SUCCEEDED) for end in ends]
+    keys = [night.key("mart", f"01:00-{back}") for back in (20, 19)]
+    older = [Instance(key, Status.SUCCEEDED, (it,), it.ended_at, 0) for key, it in zip(keys, attempts, strict=True)]
+    known = [record for record in night.outcomes[0].instances if record.key.node == "mart"]
+    view = baseline_views.detail(night.engine, "report", stored=older + known)
+    assert [landing.slack for landing in view.landings] == [3600] * 2 + [5400] * 12
 
 
 def test_an_unknown_baseline_or_cycle_is_refused():
