@@ -9,7 +9,7 @@ import click
 
 from monitor.cli.options import print_json
 from monitor.cli.remote import short_time
-from monitor.cli.terminal import print_table, say
+from monitor.cli.terminal import print_table, progress_bar, say
 from monitor.client import Client
 
 
@@ -85,13 +85,9 @@ def _confirmed(action: str, count: int) -> bool:
 
 
 def _follow(client: Client, operation: dict[str, Any]) -> dict[str, Any]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        task = progress.add_task(operation["action"], total=len(operation["targets"]))
+    with progress_bar(operation["action"]) as show:
         while operation["state"] == "running":
-            progress.update(task, completed=len(operation["targets"]) - operation["counts"].get("pending", 0))
+            show(1 - operation["counts"].get("pending", 0) / len(operation["targets"]))
             time.sleep(0.5)
             operation = client.get(f"/api/operations/{operation['id']}")
     return operation

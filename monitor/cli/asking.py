@@ -10,6 +10,7 @@ import msgspec
 
 from monitor.cli.options import parse_moment
 from monitor.cli.remote import connect
+from monitor.cli.terminal import waiting
 from monitor.errors import UserError
 
 if TYPE_CHECKING:
@@ -40,7 +41,6 @@ def ask(
         if at:
             raise UserError("--at needs --recording: the running daemon knows only now")
         return msgspec.convert(connect(config_path).get(path, **params), answer_type)
-    from monitor.cli.terminal import waiting
     from monitor.config import load_config
     from monitor.replay import engine_at
 

@@ -112,9 +112,9 @@ def _where(config: str, wanted: AlertFilter) -> tuple[str, list[object]]:
     return " AND ".join((*clauses, _STATES[wanted.state])), [value for _, value in conditions]
 
 
-def _page(where: str, limit: int, offset: int) -> str:
+def _page(where: str, limit: int, offset: int, then: str = "") -> str:
     """Newest first; but of open alerts, those that most need a person come first."""
-    return f"ORDER BY {_URGENCY * (_OPEN in where)}opened_at DESC, id LIMIT {limit:d} OFFSET {offset:d}"
+    return f"ORDER BY {(_URGENCY + then) * (_OPEN in where)}opened_at DESC, id LIMIT {limit:d} OFFSET {offset:d}"
 
 
 async def alerts(store: Store, wanted: AlertFilter, limit: int, offset: int = 0) -> list[Alert]:
@@ -134,7 +134,7 @@ async def alert_groups(store: Store, wanted: AlertFilter, limit: int, offset: in
                 UNION ALL
                 SELECT min(id), (array_agg(id ORDER BY id))[2:], kind, min(opened_at), min(acknowledged_at)
                 FROM alerts WHERE {where} AND {_IS_EVENT} GROUP BY {_EVENT}
-            ) AS entries {_page(where, limit, offset)}
+            ) AS entries {_page(where, limit, offset, then="cardinality(alike) DESC, ")}
         ) AS page
     """
     rows = await store.pool.fetch(query, *values)

@@ -15,10 +15,11 @@ from monitor.operations import NODE_ACTIONS, Task, carry_out, why_not
 from monitor.sources.base import Action, Target
 from monitor.store import operation_log, tables
 from monitor.store.operation_log import Logged, LoggedTarget
-from monitor.views.context import Context, Query
+from monitor.views.context import Context
 from monitor.views.filters import InstanceFilter
 from monitor.views.ids import instance_id, key_of
 from monitor.views.operations import OneOperation, Operation, operation
+from monitor.views.query import Query
 from monitor.views.selection import Selection, select
 from monitor.views.table import stored_status
 from rules.instances import NO_ROW

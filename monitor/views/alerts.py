@@ -13,9 +13,11 @@ from monitor.errors import UserError
 from monitor.store import outbox_reports, queries
 from monitor.store.queries import AlertFilter, AlertState
 from monitor.views.causes import TRACING_TIME, CauseView, causes_of
-from monitor.views.context import Context, NotFoundError, PageNumber, Query, seconds_in
+from monitor.views.conditions import condition_of
+from monitor.views.context import Context, NotFoundError, seconds_in
 from monitor.views.ids import instance_id
-from monitor.views.rules import condition_of, rule_names
+from monitor.views.query import Paged, Query
+from monitor.views.rules import rule_names
 from notifiers.alerts import Alert
 from notifiers.wording import alert_details, alert_line
 from rules.instances import NO_ROW
@@ -68,14 +70,13 @@ class AlertView(Struct, kw_only=True):
     alike: list[str] = []  # in a grouped list: the ids of other baselines' alerts of the same event
 
 
-class AlertQuery(Query, kw_only=True):
+class AlertQuery(Paged, kw_only=True):
     state: AlertState = "open"
     rule: tuple[str, ...] = ()
     kind: tuple[str, ...] = ()
     search: Annotated[str, Meta(description="Part of the subject, whatever the case.")] = ""
     since: Annotated[str, Meta(description='Opened within this long, such as "24h".')] = ""
     grouped: Annotated[bool, Meta(description="One entry for an event, however many baselines it endangers.")] = False
-    page: PageNumber = 1
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 50
 
 
@@ -120,11 +121,12 @@ async def alerts(context: Context, query: AlertQuery) -> AlertList:
     for name in set(query.rule).difference(names := rule_names(context.config)):
         if not await queries.alerts(store, AlertFilter(rules=[name]), 1):
             raise UserError(f'there is no rule or baseline "{name}"{nearest(name, names)}')
-    (total, entries), offset = await queries.count_alerts(store, wanted), (query.page - 1) * query.limit
+    total, entries = await queries.count_alerts(store, wanted)
     if query.grouped:
-        return AlertList(total, entries, query.page, query.limit, await listed(context, wanted, query.limit, offset))
-    found = await queries.alerts(store, wanted, query.limit, offset)
-    return AlertList(total, total, query.page, query.limit, await views_of(context, found))
+        views = await _grouped(context, wanted, query.limit, query.offset)
+    else:
+        views = await views_of(context, await queries.alerts(store, wanted, query.limit, query.offset))
+    return AlertList(total, entries if query.grouped else total, query.page, query.limit, views)
 
 
 async def alert(context: Context, query: OneAlert) -> AlertDetail:
@@ -152,13 +154,17 @@ async def alert(context: Context, query: OneAlert) -> AlertDetail:
     return AlertDetail(view, condition, record.facts.message, timeline)
 
 
-async def listed(
+async def _grouped(
     context: Context, wanted: AlertFilter, limit: int, offset: int = 0, most_causes: int = _CAUSES_SHOWN
 ) -> list[AlertView]:
-    """A page of the stored alerts, grouped."""
     groups = await queries.alert_groups(context.daemon.store, wanted, limit, offset)
     views = await views_of(context, [first for first, _ in groups], most_causes)
     return [replace(view, alike=alike) for view, (_, alike) in zip(views, groups, strict=True)]
+
+
+async def open_first(context: Context, ids: list[str], limit: int, most_causes: int = _CAUSES_SHOWN) -> list[AlertView]:
+    views = await _grouped(context, AlertFilter("open", ids=ids), limit, 0, most_causes)
+    return views + await _grouped(context, AlertFilter("ended", ids=ids), limit - len(views))
 
 
 async def views_of(context: Context, found: Sequence[Alert], most_causes: int = _CAUSES_SHOWN) -> list[AlertView]:

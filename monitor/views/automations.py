@@ -10,8 +10,9 @@ from msgspec import Meta, Struct
 from monitor.outcome import AutomationRun
 from monitor.store import queries
 from monitor.views.catalogue import catalogue_of
-from monitor.views.context import Context, PageNumber, Query, Shared
+from monitor.views.context import Context, Shared
 from monitor.views.ids import instance_id
+from monitor.views.query import Paged, Query
 from rules.model import HOUR, MINUTE, Status
 
 if TYPE_CHECKING:
@@ -71,10 +72,9 @@ class Automations(Struct):
     runs: list[Run]
 
 
-class RunQuery(Query, kw_only=True):
+class RunQuery(Paged, kw_only=True):
     automation: tuple[str, ...] = ()
     targets: Annotated[int, Meta(ge=0, le=2000, description="How many of each run's targets to list.")] = 2000
-    page: PageNumber = 1
     limit: Annotated[int, Meta(ge=1, le=500)] = 10
 
 
@@ -86,7 +86,7 @@ async def automations(context: Context, query: RunQuery) -> Automations:
     """The automations, and their runs, newest first, each with its targets and its group's load at the time."""
     store = context.daemon.store
     await context.daemon.settle()
-    runs = await queries.automation_runs(store, query.automation, query.limit, (query.page - 1) * query.limit)
+    runs = await queries.automation_runs(store, query.automation, query.limit, query.offset)
     results = await queries.automation_results(store, [run.id for run in runs])
     return Automations(
         [AutomationView(each.name, each.rule, each.mode, each.max_instances) for each in context.config.automations],

@@ -14,10 +14,10 @@ from monitor.store import queries
 from monitor.store.queries import AlertFilter
 from monitor.views.alerts import AlertView, views_of
 from monitor.views.causes import CauseView, cause_view, causes_of
-from monitor.views.context import Context, NotFoundError, Query
-from monitor.views.filters import Patterns
+from monitor.views.conditions import condition_of
+from monitor.views.context import Context, NotFoundError
 from monitor.views.ids import key_of
-from monitor.views.rules import condition_of
+from monitor.views.query import Patterns, Query
 from rules.diagnosis import NEEDS_A_PERSON, standing
 from rules.instances import NO_ROW
 from rules.model import WATCH_WINDOW

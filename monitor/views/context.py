@@ -4,9 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, overload
-
-from msgspec import Meta, Struct
+from typing import TYPE_CHECKING, overload
 
 from monitor.errors import UserError
 from notifiers.wording import Voice
@@ -17,15 +15,9 @@ if TYPE_CHECKING:
     from monitor.store.queries import StoredDay
     from monitor.views.catalogue import Catalogue
 
-PageNumber = Annotated[int, Meta(ge=1, le=1_000_000, description="From 1.")]
-
 
 class NotFoundError(UserError):
     """What a request names does not exist, or no longer does."""
-
-
-class Query(Struct, kw_only=True, forbid_unknown_fields=True):
-    """A request's parameters. A misspelt filter is refused, since ignoring it would widen a selection."""
 
 
 @dataclass

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
+from monitor.views.query import Patterns, Query, Search
 from rules.calendar import Period
 
 StatusName = Literal[
@@ -14,15 +15,14 @@ StatusName = Literal[
 StatusFilter = Literal[StatusName, "unfinished", "done"]
 TypeName = Literal["periodic", "backfill", "manual"]
 Order = Literal["status", "node", "-node", "scheduled", "-scheduled", "duration", "-duration", "attempts", "-attempts"]
-Patterns = Annotated[tuple[str, ...], Meta(description="Names, or patterns with * and ?.")]
 
 
-class InstanceFilter(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class InstanceFilter(Query, kw_only=True):
     """An instance must match every filter that is given, and any of a filter's values."""
 
     day: Annotated[str, Meta(description="A date, today, yesterday or tomorrow. Left out: all that is watched.")] = ""
     status: tuple[StatusFilter, ...] = ()
-    search: Annotated[str, Meta(description="Part of the node's name, whatever the case.")] = ""
+    search: Search = ""
     node: Patterns = ()
     workflow: Patterns = ()
     workspace: Patterns = ()

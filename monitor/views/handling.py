@@ -9,10 +9,10 @@ from msgspec import Meta, Struct
 from monitor.errors import UserError
 from monitor.store import queries
 from monitor.store.queries import AlertFilter
-from monitor.views.alerts import AlertView, listed
+from monitor.views.alerts import AlertView, open_first
 from monitor.views.catalogue import catalogue_of
-from monitor.views.context import Context, NotFoundError, Query, seconds_in
-from monitor.views.filters import Patterns
+from monitor.views.context import Context, NotFoundError, seconds_in
+from monitor.views.query import Patterns, Query
 from monitor.views.rules import rule_names
 from notifiers.alerts import Acknowledge, EndSilence, Silence
 from notifiers.message import Message
@@ -142,9 +142,7 @@ async def link_view(context: Context, message: Message) -> LinkView:
     await context.daemon.settle()
     still_open, _ = await queries.count_alerts(store, AlertFilter("open", ids=ids))
     waiting, _ = await queries.count_alerts(store, AlertFilter("unacknowledged", ids=ids))
-    shown = await listed(context, AlertFilter("open", ids=ids), _SHOWN_BY_A_LINK)
-    if len(shown) < _SHOWN_BY_A_LINK and still_open < len(ids):
-        shown += await listed(context, AlertFilter("ended", ids=ids), _SHOWN_BY_A_LINK - len(shown))
+    shown = await open_first(context, ids, _SHOWN_BY_A_LINK)
     return LinkView(context.when(message.at), len(ids), still_open, waiting, shown)
 
 

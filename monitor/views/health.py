@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from monitor.views.context import Context, Query
+from monitor.views.context import Context
+from monitor.views.query import Query
 from rules.model import MINUTE
 
 if TYPE_CHECKING:

@@ -13,14 +13,16 @@ from monitor.operations import why_not
 from monitor.sources.base import SourceError, Target
 from monitor.store import queries, tables
 from monitor.store.queries import AlertFilter
-from monitor.views.alerts import AlertView, listed
+from monitor.views.alerts import AlertView, open_first
 from monitor.views.causes import CauseView, cause_view
-from monitor.views.context import Context, NotFoundError, Query
+from monitor.views.context import Context, NotFoundError
 from monitor.views.ids import instance_id, key_of
 from monitor.views.instances import InstanceRow, State, open_alerts, rows_of
 from monitor.views.neighbourhood import Neighbourhood, neighbourhood
 from monitor.views.operations import Operation, operations_on
+from monitor.views.query import Query
 from monitor.views.table import stored_status
+from rules.columns import Keys
 from rules.diagnosis import Step
 from rules.instances import NO_ROW
 from rules.model import FAILURES, Attempt, Instance, InstanceKey, InstanceType, Status
@@ -118,7 +120,7 @@ async def instance(context: Context, query: OneInstance) -> InstanceDetail:
     detail.operations = await operations_on(context, detail.instance.id)
     own = key_of(detail.instance.id)
     if ids := [each.id for each in alerts if each.instance in (own, own._replace(run=""))]:  # or of its plan
-        detail.alerts = await listed(context, AlertFilter(ids=ids), _LISTED, most_causes=0)
+        detail.alerts = await open_first(context, ids, _LISTED, most_causes=0)
     detail.history = [run for record in past if (run := _past_run(context, record))]
     return detail
 
@@ -195,7 +197,9 @@ def _watched(engine: "Engine", context: Context, key: InstanceKey, expanded: tup
 def _detail(engine: "Engine", context: Context, record: Instance, status: Status) -> InstanceDetail:
     latest = record.attempts[-1] if record.attempts else Attempt()
     started, ended = (nan if time is None else time for time in (latest.started_at, latest.ended_at))
-    (row,) = rows_of(engine, context, [record.key], [State(status, len(record.attempts), started, ended, False)])
+    (row,) = rows_of(
+        engine, context, Keys.of([record.key]), [State(status, len(record.attempts), started, ended, False)]
+    )
     attempts = [
         AttemptView(
             number,

@@ -19,6 +19,7 @@ from monitor.views.context import Context
 from monitor.views.filters import InstanceQuery
 from monitor.views.ids import instance_id
 from monitor.views.selection import Selection, select
+from rules.columns import Keys
 from rules.model import RUNNING, InstanceKey, InstanceType, Node, Status
 from rules.selectors import is_pattern
 
@@ -83,25 +84,23 @@ async def instances(context: Context, query: InstanceQuery) -> InstanceList:
         graph = selection.engine.snapshot.graph
         unknown = [name for name in query.node if not is_pattern(name) and graph.find(name) is None]
         listed = InstanceList(len(selection.rows), query.page, query.limit, selection.counts, unknown, [])
-        return listed, rows_of(selection.engine, context, table.keys(rows).each(), states)
+        return listed, rows_of(selection.engine, context, table.keys(rows), states)
 
     listed, rows = await select(context, query, choose)
     listed.instances = await asyncio.to_thread(list, rows)
     return listed
 
 
-def rows_of(
-    engine: "Engine", context: Context, keys: list[InstanceKey], states: Iterable[tuple[Any, ...]]
-) -> Iterator[InstanceRow]:
+def rows_of(engine: "Engine", context: Context, keys: Keys, states: Iterable[tuple[Any, ...]]) -> Iterator[InstanceRow]:
     """The engine is read at once, and the rows are made as they are taken, so a large export holds up no tick."""
     graph, alerts, now, zone = engine.snapshot.graph, open_alerts(engine), context.now, context.zone
-    nodes = [graph.find(key.node) for key in keys]
+    nodes = list(map(graph.find, keys.node))
     specs = [Node("") if node is None else graph.nodes[node] for node in nodes]
     sources = ["" if node is None else graph.source[node] for node in nodes]
     inherited = [0 if node is None else engine.baselines.priority(node) for node in nodes]
-    each = zip(keys, states, specs, sources, inherited, strict=True)
 
     def made() -> Iterator[InstanceRow]:
+        each = zip(keys.each(), states, specs, sources, inherited, strict=True)
         for key, (status, tries, started, ended, planned), spec, source, priority in each:
             duration = (now if status == RUNNING else ended) - started
             yield InstanceRow(
@@ -133,7 +132,12 @@ def open_alerts(engine: "Engine") -> Counter[InstanceKey | None]:
     return Counter(alert.instance for alert in engine.ledger.open.values())
 
 
-def as_csv(rows: Sequence[InstanceRow]) -> str:
+async def instances_csv(context: Context, query: InstanceQuery) -> str:
+    """The instances that pass the filters, as CSV."""
+    return await asyncio.to_thread(_as_csv, (await instances(context, query)).instances)
+
+
+def _as_csv(rows: Sequence[InstanceRow]) -> str:
     text, guard = io.StringIO(), cache(guarded)  # most cells repeat
     writer = csv.writer(text)
     writer.writerow(InstanceRow.__struct_fields__)

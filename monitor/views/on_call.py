@@ -5,7 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from monitor.views.context import Context, NotFoundError, Query
+from monitor.views.context import Context, NotFoundError
+from monitor.views.query import Query
 from notifiers import ical
 from rules.calendar import day_of, wall_time
 from rules.model import DAY

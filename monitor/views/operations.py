@@ -2,15 +2,16 @@
 
 from collections import Counter
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from monitor.operations import PATIENCE
 from monitor.store import operation_log
 from monitor.store.operation_log import Logged, LoggedTarget, Result
-from monitor.views.context import Context, NotFoundError, PageNumber, Query
+from monitor.views.context import Context, NotFoundError
 from monitor.views.ids import key_of
+from monitor.views.query import Paged, Query
 
 _SHOWN_IN_A_LIST = 5
 
@@ -34,19 +35,13 @@ class Operation(Struct):
     targets: list[OperationTarget]
 
 
-class OperationQuery(Query, kw_only=True):
-    page: PageNumber = 1
-    limit: Annotated[int, Meta(ge=1, le=500)] = 25
-
-
 class OneOperation(Query, kw_only=True):
     id: str
 
 
-async def operations(context: Context, query: OperationQuery) -> list[Operation]:
+async def operations(context: Context, query: Paged) -> list[Operation]:
     """What people did by hand, newest first, each with its first few targets."""
-    offset = (query.page - 1) * query.limit
-    entries = await operation_log.entries(context.daemon.store, limit=query.limit, offset=offset)
+    entries = await operation_log.entries(context.daemon.store, limit=query.limit, offset=query.offset)
     return [_view(context, *entry, most=_SHOWN_IN_A_LIST) for entry in entries]
 
 

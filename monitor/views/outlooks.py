@@ -2,15 +2,16 @@
 
 from collections import Counter
 from time import thread_time
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from monitor.baseline_views import CycleView, cycle_view
 from monitor.views.baselines import Holdup, holdup_of
 from monitor.views.causes import TRACING_TIME
-from monitor.views.context import Context, PageNumber, Query
+from monitor.views.context import Context
+from monitor.views.query import Paged, Search
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
@@ -20,11 +21,9 @@ Status = Literal["late", "at_risk", "blocked", "empty", "missed", "safe", "met",
 _WORST_FIRST = get_args(Status)
 
 
-class OutlookQuery(Query, kw_only=True):
+class OutlookQuery(Paged, kw_only=True):
     status: tuple[Status, ...] = ()
-    search: Annotated[str, Meta(description="Part of the name, whatever the case.")] = ""
-    page: PageNumber = 1
-    limit: Annotated[int, Meta(ge=1, le=500)] = 25
+    search: Search = ""
 
 
 class Outlook(Holdup, kw_only=True):
@@ -50,7 +49,7 @@ def _outlooks(engine: "Engine", context: Context, query: OutlookQuery) -> Outloo
     named.sort(key=lambda pair: (_rank(pair[1]), _slack(pair[1]), pair[0]))
     chosen = [(name, cycle) for name, cycle in named if _status(cycle) in (query.status or _WORST_FIRST)]
     shown, give_up_at = [], thread_time() + TRACING_TIME
-    for name, cycle in chosen[(query.page - 1) * query.limit :][: query.limit]:
+    for name, cycle in query.cut(chosen):
         view = cycle_view(engine, cycle) if cycle and engine.baselines.is_intact(cycle) else None
         holdup = holdup_of(engine, context, view, trace=thread_time() < give_up_at)
         shown.append(Outlook(baseline=name, status=_status(cycle), cycle=view, **asdict(holdup)))

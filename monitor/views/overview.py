@@ -5,11 +5,12 @@ from datetime import datetime
 from msgspec import Struct
 
 from monitor.views.alerts import AlertList, AlertQuery, alerts
-from monitor.views.context import Context, Query
+from monitor.views.context import Context
 from monitor.views.filters import InstanceFilter
 from monitor.views.health import HealthView, health
 from monitor.views.on_call import OnCallNow, on_call_now
 from monitor.views.outlooks import Outlook, OutlookQuery, outlooks
+from monitor.views.query import Query
 from monitor.views.selection import select
 
 _BASELINES_SHOWN, _ALERTS_SHOWN = 8, 6

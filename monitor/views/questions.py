@@ -2,8 +2,9 @@
 
 from monitor import diagnosis_view
 from monitor.diagnosis_view import DiagnosisView, FlawView
-from monitor.views.context import Context, Query
+from monitor.views.context import Context
 from monitor.views.instance import NodeName
+from monitor.views.query import Query
 
 
 async def diagnosis(context: Context, query: NodeName) -> DiagnosisView:

@@ -1,6 +1,5 @@
 """The views as JSON."""
 
-import asyncio
 from functools import cache
 
 import msgspec
@@ -22,10 +21,9 @@ from monitor.views import (
     questions,
     rules,
 )
-from monitor.views.filters import InstanceQuery
 from monitor.web.access import Right
 from monitor.web.openapi import Endpoint, describe
-from monitor.web.requests import Handler, add_route, body_of, context_of, query_of
+from monitor.web.requests import Handler, add_route, body_of, context_of, query_of, types_of
 
 ENDPOINTS = (
     Endpoint("GET", "/api/overview", overview.overview),
@@ -43,6 +41,8 @@ ENDPOINTS = (
     Endpoint("DELETE", "/api/silences/{id}", handling.end_silence, Right.HANDLE),
     Endpoint("GET", "/api/instances", instances.instances),
     Endpoint("POST", "/api/instances", instances.instances),
+    Endpoint("GET", "/api/instances.csv", instances.instances_csv),
+    Endpoint("POST", "/api/instances.csv", instances.instances_csv),
     Endpoint("GET", "/api/instances/{id}", instance.instance),
     Endpoint("GET", "/api/instances/{id}/log", instance.log_tail),
     Endpoint("POST", "/api/previews", actions.preview),
@@ -61,30 +61,17 @@ ENDPOINTS = (
 def add_api(app: web.Application) -> None:
     for endpoint in ENDPOINTS:
         add_route(app, endpoint.method, endpoint.path, _handler(endpoint), endpoint.right)
-    add_route(app, "GET", "/api/instances.csv", _instances_csv, Right.VIEW)
-    add_route(app, "POST", "/api/instances.csv", _instances_csv, Right.VIEW)
     add_route(app, "GET", "/api/openapi.json", _openapi, Right.VIEW)
 
 
 def _handler(endpoint: Endpoint) -> Handler:
     async def handle(request: web.Request) -> web.Response:
-        kind = endpoint.types[0]
         given = await body_of(request, kind) if endpoint.method == "POST" else query_of(request, kind)
-        return _json(await endpoint.view(context_of(request), given))
+        answer = await endpoint.view(context_of(request), given)
+        return _csv(answer, request.path.rpartition("/")[2]) if isinstance(answer, str) else _json(answer)
 
+    kind, _ = types_of(endpoint.view)
     return handle
-
-
-async def _instances_csv(request: web.Request) -> web.Response:
-    query = await body_of(request, InstanceQuery) if request.method == "POST" else query_of(request, InstanceQuery)
-    listed = await instances.instances(context_of(request), query)
-    return web.Response(
-        # With the mark, a spreadsheet reads the file as UTF-8.
-        body=(await asyncio.to_thread(instances.as_csv, listed.instances)).encode("utf-8-sig", "replace"),
-        content_type="text/csv",
-        charset="utf-8",
-        headers={"Content-Disposition": 'attachment; filename="instances.csv"'},
-    )
 
 
 async def _openapi(request: web.Request) -> web.Response:
@@ -98,3 +85,9 @@ def _description() -> object:
 
 def _json(answer: object) -> web.Response:
     return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+
+
+def _csv(text: str, name: str) -> web.Response:
+    body = text.encode("utf-8-sig", "replace")  # with the mark, a spreadsheet reads the file as UTF-8
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return web.Response(body=body, content_type="text/csv", charset="utf-8", headers=headers)

@@ -1,7 +1,5 @@
 """What the console's forms post to, and acknowledgement links."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
@@ -10,13 +8,11 @@ from yarl import URL
 from monitor.ack_links import BadLinkError, ExpiredLinkError
 from monitor.errors import UserError
 from monitor.views import actions, handling
-from monitor.views.context import Context
 from monitor.views.filters import InstanceFilter
 from monitor.web.access import COOKIE, RefusedError, Right, holder_of, session_of
-from monitor.web.openapi import Endpoint
 from monitor.web.pages import login_page
 from monitor.web.rendering import link, render, root_of
-from monitor.web.requests import SITE, Handler, add_route, context_of, from_pairs
+from monitor.web.requests import SITE, Handler, View, add_route, context_of, from_pairs, types_of
 from rules.model import DAY
 
 _SIGNED_IN_FOR = 30 * DAY
@@ -48,14 +44,14 @@ def _back_to(request: web.Request, place: str) -> web.Response:
     return web.Response(status=303, headers={"Location": where})
 
 
-def _form(act: Callable[[Context, Any], Awaitable[object]], done: str) -> Handler:
+def _form(act: View, done: str) -> Handler:
     async def post(request: web.Request) -> web.Response:
         fields = await _fields(request)
         await act(context_of(request), from_pairs((pair for pair in fields if pair[0] != "back"), kind))
         back = dict(fields).get("back", "alerts")
         return _back_to(request, f"{back}{'&' if '?' in back else '?'}done={done}")
 
-    kind, _ = Endpoint("POST", "", act).types
+    kind, _ = types_of(act)
     return post
 
 

@@ -1,17 +1,17 @@
 """The API's description, made from the views' own signatures."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from importlib.metadata import version
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
 
-from monitor.views.context import Context
 from monitor.web.access import Right
+from monitor.web.requests import View, types_of
 
+_JSON = "application/json"
 _NEEDS = {
     Right.VIEW: "Any token may call it.",
     Right.HANDLE: "It needs an operator, or the loopback console without tokens.",
@@ -27,18 +27,12 @@ class Error(msgspec.Struct):
 class Endpoint:
     method: str
     path: str
-    view: Callable[[Context, Any], Awaitable[object]]
+    view: View
     right: Right = Right.VIEW
-
-    @cached_property
-    def types(self) -> tuple[Any, Any]:
-        """Of the view's parameters, and of its answer."""
-        _, given, answer = get_type_hints(self.view).values()
-        return given, answer
 
 
 def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
-    types = [Error, *(kind for endpoint in endpoints for kind in endpoint.types)]
+    types = [Error, *(kind for endpoint in endpoints for kind in types_of(endpoint.view))]
     (error, *references), schemas = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     paths: dict[str, dict[str, Any]] = {}
     for endpoint, given, answer in zip(endpoints, references[::2], references[1::2], strict=True):
@@ -58,12 +52,15 @@ def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
                 if name in in_path or endpoint.method == "GET"
             ],
             "responses": {
-                "200": {"description": "The answer.", **_json(answer)},
-                "default": {"description": "A refusal, with its cause.", **_json(error)},
+                "200": {
+                    "description": "The answer.",
+                    **_content(answer, "text/csv" if endpoint.path.endswith(".csv") else _JSON),
+                },
+                "default": {"description": "A refusal, with its cause.", **_content(error)},
             },
         }
         if endpoint.method == "POST":
-            operation["requestBody"] = {"required": True, **_json(given)}
+            operation["requestBody"] = {"required": True, **_content(given)}
         paths.setdefault(re.sub(r":[^}]*", "", endpoint.path), {})[endpoint.method.lower()] = operation
     return {
         "openapi": "3.1.0",
@@ -75,5 +72,5 @@ def describe(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
     }
 
 
-def _json(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"content": {"application/json": {"schema": schema}}}
+def _content(schema: dict[str, Any], kind: str = _JSON) -> dict[str, Any]:
+    return {"content": {kind: {"schema": schema}}}

@@ -1,8 +1,7 @@
 """The console's pages. Each is a view and a template."""
 
 import mimetypes
-from collections.abc import Awaitable, Callable
-from typing import Any, get_args
+from typing import get_args
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -21,13 +20,13 @@ from monitor.views import (
     overview,
     rules,
 )
-from monitor.views.context import Context, NotFoundError, Query
+from monitor.views.context import NotFoundError
 from monitor.views.filters import InstanceQuery, StatusName, TypeName
+from monitor.views.query import Query
 from monitor.web.access import Right, feed_key_for, is_feed_key, require
 from monitor.web.local_key import KEY_FILE
-from monitor.web.openapi import Endpoint
 from monitor.web.rendering import STATIC, link, render
-from monitor.web.requests import SITE, Handler, add_route, caller_of, context_of, query_of
+from monitor.web.requests import SITE, Handler, View, add_route, caller_of, context_of, query_of, types_of
 from rules.calendar import Period
 
 _MOST_ROWS = 500
@@ -68,12 +67,12 @@ def login_page(request: web.Request, then: str, status: int = 200, complaint: st
     return render(request, "login", http_status=status, then=then, complaint=complaint, key_file=key_file)
 
 
-def _page(template: str, view: Callable[[Context, Any], Awaitable[object]]) -> Handler:
+def _page(template: str, view: View) -> Handler:
     async def show(request: web.Request) -> web.Response:
         query = query_of(request, kind)
         return render(request, template, view=await view(context_of(request), query), query=query)
 
-    kind, _ = Endpoint("GET", "", view).types
+    kind, _ = types_of(view)
     return show
 
 

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 
 from monitor.views import health
 from monitor.views.causes import CauseView
-from monitor.views.ids import instance_id
+from monitor.views.ids import instance_id, key_of
 from monitor.web import layout, scales
 from monitor.web.access import Right
 from monitor.web.looks import look
@@ -40,6 +40,10 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def verb(action: str, value: str = "") -> str:
+    return sentence(action.replace("-", " ")) + (f" to {value}" if value else "")
+
+
 def breakable(name: str) -> Markup:
     """A long name may wrap after a dot or an underscore, rather than in the middle of a word."""
     return Markup("<wbr>").join(re.split(r"(?<=[._])", name) if len(name) > _FITS_A_PHONE else [name])
@@ -60,12 +64,19 @@ TEMPLATES = Environment(
     extensions=["jinja2.ext.do"],
 )
 TEMPLATES.globals.update(
-    look=look, layout=layout, Scale=scales.Scale, line=scales.line, instance_id=instance_id, version=_VERSION
+    look=look,
+    layout=layout,
+    Scale=scales.Scale,
+    line=scales.line,
+    instance_id=instance_id,
+    key_of=key_of,
+    version=_VERSION,
 )
 TEMPLATES.filters.update(
     web_link=web_link,
     breakable=breakable,
     beyond=beyond,
+    verb=verb,
     counted=counted,
     sentence=sentence,
     number="{:,}".format,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 import msgspec
 from aiohttp import web
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=msgspec.Struct)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+View = Callable[[Context, Any], Awaitable[object]]
 
 
 @dataclass
@@ -46,6 +47,12 @@ def caller_of(request: web.Request) -> Caller:
 def context_of(request: web.Request) -> Context:
     site, caller = request.app[SITE], caller_of(request)
     return Context(site.daemon, site.shared, caller.name, caller.person)
+
+
+def types_of(view: View) -> tuple[Any, Any]:
+    """Of its parameters, and of its answer."""
+    _, given, answer = get_type_hints(view).values()
+    return given, answer
 
 
 def query_of(request: web.Request, kind: type[S]) -> S:

@@ -121,6 +121,10 @@ async def test_rules_say_what_they_match_and_how_often_they_paged(console):
     assert rules["finance/daily"]["examples"] == ["finance.report"]
     assert rules["etl full"]["condition"] == "Usage of any resource group stays above 90%"
 
+    assert [it["name"] for it in await console.get("/api/rules", type="rule", search="FULL")] == ["etl full"]
+    pages = [it["pages_in_7_days"] for it in await console.get("/api/rules", sort="pages", type=["rule", "scan"])]
+    assert pages == [1, 1, 0]
+
 
 async def test_an_automations_run_is_listed_beside_its_groups_usage_and_waiting_count(console):
     console.stage.report("ops.history", at=MIDNIGHT + HOUR, type=InstanceType.BACKFILL)
