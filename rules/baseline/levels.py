@@ -14,6 +14,7 @@ _FIRMNESS = 4  # how much evidence it takes to move a sensitivity from its first
 _PULL = 1.5  # one run pulls a level as if it were at most this many standard deviations away
 OUTLIER = 2.5  # standard deviations
 _STEP = 2.5  # two runs in a row this many standard deviations to one side are a change for good
+_PAST_THE_RECORD = 0.4  # about one and a half times
 _FAR_OFF = (
     3,
     4.5,
@@ -64,7 +65,9 @@ def fit_levels(logs: Floats, occasions: Ints, size: int) -> tuple[Levels, Floats
         steady = logs - (sensitivity[:, None] * pace[occasions] if size else 0)
         noise = _noise(np.diff(steady, axis=1, append=np.nan) / np.sqrt(2), runs)
         level, centre = _follow(steady, noise)
-    return Levels(level, sensitivity, noise, runs), steady - centre, pace
+    # A leap from a level that was briefly low must not be replayed from today's, to a length that never was.
+    highest = np.fmax.reduce(steady, axis=1) - level + _PAST_THE_RECORD
+    return Levels(level, sensitivity, noise, runs), np.minimum(steady - centre, highest[:, None]), pace
 
 
 def _noise(deviations: Floats, runs: Ints) -> Floats:

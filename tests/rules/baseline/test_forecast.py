@@ -80,6 +80,15 @@ def test_a_slight_overrun_is_not_taken_for_the_one_freak_run_on_record():
     assert forecast.p90 > night.at("04:00")
 
 
+def test_a_return_to_normal_after_two_empty_runs_is_not_replayed_as_a_sixtyfold_overrun():
+    night = Night(baseline(LOOSE), start="02:20")
+    for ended, days, ago in (("02:00", 10, 20), ("01:01", 2, 18), ("02:00", 1, 17), ("01:01", 2, 15), ("02:00", 15, 0)):
+        usually(night, f"mart 01:00 01:00 {ended}", days=days, ago=ago)
+    night.attempt("mart", "01:00", "01:00")
+    night.until("02:20")
+    assert open_cycle(night).forecast.p90 < night.at("05:00")
+
+
 def test_each_time_of_day_has_its_own_duration():
     night = Night(baseline('within = "5h"'), step=1800)
     usually(night, "mart 01:00 01:00 01:05", "mart 07:00 07:00 09:00")
