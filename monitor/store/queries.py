@@ -82,12 +82,14 @@ async def instances_between(store: Store, start: float, end: float) -> StoredDay
     return StoredDay(Keys(node, columns["scheduled"], run, columns["type"], columns["part"].astype("i4")), columns)
 
 
-async def latest_instances(store: Store, node: str, until: float, limit: int) -> list[Instance]:
-    """Oldest first."""
+async def latest_instances(store: Store, nodes: Sequence[str], until: float, most: int) -> list[Instance]:
+    """Up to `most` of each node's that were tried, oldest first."""
+    # Given `node = name`, the planner may take the index on time, and walk through every node's instances.
     rows = await store.pool.fetch(
-        "SELECT record FROM instances WHERE config = $1 AND node = $2 AND scheduled_at <= $3 AND tries > 0"
-        " ORDER BY node DESC, scheduled_at DESC LIMIT $4",
-        *(store.name, key_text(node), until, limit),
+        "SELECT record FROM unnest($2::text[]) AS name, LATERAL (SELECT record FROM instances"
+        " WHERE config = $1 AND node BETWEEN name AND name AND scheduled_at <= $3 AND tries > 0"
+        " ORDER BY node DESC, scheduled_at DESC LIMIT $4) AS latest",
+        *(store.name, list(map(key_text, nodes)), until, most),
     )
     return records.INSTANCES.many(row[0] for row in reversed(rows))
 

@@ -20,12 +20,13 @@ from monitor.views.ids import key_of
 from monitor.views.query import Patterns, Query
 from rules.diagnosis import NEEDS_A_PERSON, standing
 from rules.instances import NO_ROW
-from rules.model import WATCH_WINDOW
+from rules.model import WATCH_WINDOW, Instance
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
 
 _MOST_EVENTS = 15
+_MOST_PAST = 1000
 _EVENT_STATES = {
     "firing": "new",
     "held": "new",
@@ -80,11 +81,12 @@ async def baseline(context: Context, query: OneBaseline) -> BaselineDetail:
 
     def look(engine: "Engine") -> tuple[BaselineView, Holdup]:
         try:
-            view = baseline_views.detail(engine, query.name, query.cycle)
+            view = baseline_views.detail(engine, query.name, query.cycle, past)
         except UserError as error:
             raise NotFoundError(str(error)) from None
         return view, holdup_of(engine, context, view.cycle)
 
+    past = await _past(context, query.name)
     view, holdup = await context.daemon.read(look)
     store = context.daemon.store
     await context.daemon.settle()
@@ -97,6 +99,19 @@ async def baseline(context: Context, query: OneBaseline) -> BaselineDetail:
     ]
     promise = condition_of(context.config, query.name)
     return BaselineDetail(baseline=view, promise=promise, events=events, **asdict(holdup))
+
+
+async def _past(context: Context, name: str) -> list[Instance]:
+    """Of the baseline's own nodes, if that reaches further back than the forecast, which keeps few on a large graph."""
+
+    def look(engine: "Engine") -> list[str]:
+        own = found.own if (found := engine.baselines.by_name.get(name)) else set()
+        is_further = len(own) * engine.baselines.history.depth < _MOST_PAST
+        return [engine.snapshot.graph.nodes[node].name for node in own] if is_further else []
+
+    if not (nodes := await context.daemon.read(look)):
+        return []
+    return await queries.latest_instances(context.daemon.store, nodes, context.now, _MOST_PAST // len(nodes))
 
 
 async def what_if(context: Context, query: WhatIfQuery) -> WhatIf:

@@ -116,7 +116,7 @@ async def instance(context: Context, query: OneInstance) -> InstanceDetail:
         detail.fitting_actions = [action for action in fitting if action != needless]
     at_its_time = AlertFilter(subjects=[key.node], scheduled_at=key.scheduled_at)
     alerts = await queries.alerts(daemon.store, at_its_time, _OF_SIBLINGS)
-    past = await queries.latest_instances(daemon.store, key.node, key.scheduled_at, _PAST_RUNS)
+    past = await queries.latest_instances(daemon.store, [key.node], key.scheduled_at, _PAST_RUNS)
     detail.operations = await operations_on(context, detail.instance.id)
     own = key_of(detail.instance.id)
     if ids := [each.id for each in alerts if each.instance in (own, own._replace(run=""))]:  # or of its plan
@@ -163,7 +163,7 @@ async def _stored(context: Context, key: InstanceKey) -> Instance:
         found = await tables.find_instances(connection, store.name, [key])
     # A plan's key goes on finding the run that took its place.
     if not found and not key.run:
-        latest = await queries.latest_instances(store, key.node, key.scheduled_at, 1)
+        latest = await queries.latest_instances(store, [key.node], key.scheduled_at, 1)
         found = [each for each in latest if each.key.scheduled_at == key.scheduled_at]
     if not found:
         raise NotFoundError(f'"{key.node}" has no instance at {context.voice.time(key.scheduled_at)}')

@@ -61,6 +61,11 @@ async def test_an_operator_signs_in_filters_instances_and_reruns_one(locked_cons
     await page.keyboard.type("extract\n")
     await expect(page.locator("tbody .name")).to_have_text(["raw.extract"])
 
+    await page.get_by_text("More filters").click()
+    await page.get_by_label("Nodes, one a line").fill("raw.extract\nraw.extrakt")
+    await page.get_by_role("button", name="Filter").click()
+    await expect(page.get_by_role("status")).to_have_text("There is no node called raw.extrakt.")
+
     await page.get_by_role("checkbox", name="Tick all").check()
     await page.get_by_role("button", name="Apply to ticked").click()
     await expect(page.get_by_role("heading", level=1)).to_have_text("Rerun: 1 instance?")
@@ -94,7 +99,7 @@ async def test_no_page_is_wider_than_the_screen(console, page):
     long = await console.id_of("a_long*")
     alert = (await console.alert("failures", "a_long_name_" * 20))["id"]
     for path in (
-        *("", "baselines/finance%2Fdaily", "alerts", f"alerts/{alert}", "instances", f"instances/{long}"),
+        *("", "baselines", "baselines/finance%2Fdaily", "alerts", f"alerts/{alert}", "instances", f"instances/{long}"),
         *(f"preview?action=rerun&id={long}", "rules", "on-call", "automations", "operations", "login"),
     ):
         await page.goto(f"{console.url}/{path}")

@@ -13,7 +13,7 @@ from monitor.sources.base import SourceError
 from monitor.views.context import Shared
 from monitor.web import sampler
 from monitor.web.api import ENDPOINTS
-from rules.baseline import forecaster
+from rules.baseline import forecaster, history
 from rules.model import DAY, HOUR, MINUTE, Edge, InstanceType, Status
 from tests.support.console import CHAIN, CONFIG, MIDNIGHT, NOW, Console, serving
 from tests.support.daemon import until
@@ -104,6 +104,13 @@ async def test_a_baseline_names_a_failure_that_holds_it_from_off_its_key_path(co
     assert (outlook["key"]["node"], outlook["blocker"]["node"]) == ("raw.extract", "side.quick")
     for path in ("/", "/baselines/finance%2Fdaily"):
         assert "side.quick failed at 03:00" in await console.get(path)
+
+
+async def test_landing_times_reach_further_back_than_the_forecast_keeps(site, stage, monkeypatch):
+    monkeypatch.setattr(history, "depth_for", lambda nodes: 3)
+    async with serving(site, stage) as console:
+        await console.daemon.settle()
+        assert len((await console.get("/api/baselines/finance%2Fdaily"))["baseline"]["landings"]) == 8
 
 
 async def test_pages_say_when_a_source_is_stale(console):
