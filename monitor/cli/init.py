@@ -191,8 +191,10 @@ def _learn(draft: Starter, engine: Engine) -> None:
     graph, column = engine.snapshot.graph, engine.snapshot.instances.column
     longest = np.nanmax(column("ended") - column("started"), initial=0)
     draft.overtime = f"{max(2, ceil(1.5 * longest / HOUR))}h"
-    ends = [node for node in graph if not graph.children[node] and not graph.nodes[node].paused]
-    ends.sort(key=lambda node: (graph.nodes[node].schedule is None, -len(graph.with_ancestors([node]))))
+    # Only what has a timetable is planned, and so forecast.
+    timed = {node for node in graph if graph.nodes[node].schedule and not graph.nodes[node].paused}
+    ends = sorted(node for node in timed if timed.isdisjoint(set(graph.children[node]) - {node}))
+    ends.sort(key=lambda node: -len(graph.with_ancestors([node])))
     for node in (graph.nodes[node] for node in ends[:_CANDIDATES]):
         try:
             found = suggest(engine, [node.name])

@@ -19,7 +19,12 @@ from tests.support.source_contract import SECRET
 async def airflow(request):
     """A pipeline that has landed at about 03:10 on each of the last five days."""
     stand_in, today = StandIn(3), time.time() // DAY * DAY
-    stand_in.dag("sales", "extract>report", next_due=today + DAY + 2 * HOUR)
+    stand_in.dag(
+        "sales", "extract>report", next_due=today + DAY + 2 * HOUR, tasks={"report": {"depends_on_past": True}}
+    )
+    stand_in.dag("mailing", "send", summary="Asset", next_due=None)
+    producer = {"dag_id": "sales", "task_id": "report"}
+    stand_in.assets = [{"id": 1, "producing_tasks": [producer], "scheduled_dags": [{"dag_id": "mailing"}]}]
     for days_ago in range(getattr(request, "param", 5), 0, -1):
         stand_in.now = due = today - days_ago * DAY + 2 * HOUR
         run = stand_in.run("sales", due)
