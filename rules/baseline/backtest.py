@@ -10,12 +10,13 @@ import numpy as np
 
 from rules.baseline.arrays import Flags, Floats, Ints, Table, pick
 from rules.baseline.correction import EXAMPLE, Correction, describe, fit_correction
+from rules.baseline.history import learning_time
 from rules.baseline.landings import Promise, find_landings
 from rules.baseline.layout import Layout
 from rules.baseline.past import Past, read_past
 from rules.baseline.profile import Profile, build_profile
 from rules.baseline.scenarios import Scene, look_ahead
-from rules.calendar import NEXT_DAY_KNOWN_AT, last_known_day, wall_time
+from rules.calendar import last_known_day
 from rules.model import DAY, HOUR, InstanceType, Status
 
 MOST_DAYS = 28
@@ -25,11 +26,6 @@ _DAILY_EFFORT = 24_000  # instances over all of a day's moments
 _FEWEST_MOMENTS, _MOST_MOMENTS = 3, 72
 _SMALL_HISTORY, _RELEARN_EVERY = 25_000, 3 * HOUR
 _GOLDEN = 0.6180339887498949
-
-
-def learning_time(day: int, zone: ZoneInfo) -> float:
-    """What is forecast on a day is learned from what ended before this, when that day's instances become known."""
-    return wall_time(day - 1, NEXT_DAY_KNOWN_AT, zone)
 
 
 def latest_learning(now: float, first: Profile) -> float:

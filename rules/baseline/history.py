@@ -1,18 +1,20 @@
 """The attempts that have ended, in columns: all that the forecast learns from."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from math import inf
 from threading import Lock
 from typing import Any
 from zlib import crc32
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rules.baseline.arrays import Ints, Table, join, pick, rank_from_end, spans, starts_of
-from rules.calendar import day_of
+from rules.calendar import NEXT_DAY_KNOWN_AT, day_of, last_known_day, wall_time
 from rules.model import Attempt, Instance, Status
 from rules.snapshot import Snapshot
 
@@ -36,8 +38,13 @@ _LOOSE_CHUNKS = 256
 
 
 def depth_for(nodes: int) -> int:
-    """How many of each node's latest attempts are kept."""
+    """How many of each node's latest attempts are kept from before the day's learning time."""
     return min(max(ROOM // max(nodes, 1), FEWEST_PER_NODE), MOST_PER_NODE)
+
+
+def learning_time(day: int, zone: ZoneInfo) -> float:
+    """What is forecast on a day is learned from what ended before this, when that day's instances become known."""
+    return wall_time(day - 1, NEXT_DAY_KNOWN_AT, zone)
 
 
 @lru_cache(maxsize=65536)
@@ -66,19 +73,23 @@ def of_nodes(table: Table, nodes: Ints) -> Ints:
 class Edition:
     """History as it stood at one time. Whichever thread first asks for its attempts sorts them."""
 
-    def __init__(self, earlier: "Edition | None", fresh: list[Table], depth: int) -> None:
-        self._earlier, self._fresh, self._depth, self._lock = earlier, fresh, depth, Lock()
-        self._table: Table = np.empty(0, ATTEMPT)
+    def __init__(
+        self, earlier: "Edition | None" = None, fresh: Sequence[Table] = (), depth: int = 0, before: float = 0
+    ) -> None:
+        self._earlier, self._fresh, self.cut = earlier, fresh, (depth, before)
+        self._table, self._lock = np.empty(0, ATTEMPT), Lock()
         self.size: int = sum(map(len, fresh)) + (earlier.size if earlier else 0)  # at most
 
     def attempts(self) -> Table:
         """By node, then by instance in order of scheduled time, then by start. The array is never changed."""
         with self._lock:
-            if self._fresh:
-                self._table = _merge(
-                    self._earlier.attempts() if self._earlier else self._table, self._fresh, self._depth
-                )
-                self._earlier, self._fresh, self.size = None, [], len(self._table)
+            if self._earlier:
+                table, (depth, before) = _merge(self._earlier.attempts(), self._fresh), self.cut
+                # Today's attempts push none out, or what is learned would depend on the time of a restart.
+                is_kept = table["ended"] >= before
+                is_kept[~is_kept] = rank_from_end(table["node"][~is_kept]) < depth
+                self._table = pick(table, is_kept)
+                self._earlier, self._fresh, self.size = None, (), len(self._table)
         return self._table
 
 
@@ -87,7 +98,7 @@ class History:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._edition = Edition(None, [], 0)
+        self._edition = Edition()
         self._fresh: list[Table] = []
         self._fresh_count = 0
         self._held: list[Table] | None = None
@@ -105,12 +116,23 @@ class History:
         """The stored past comes in between ticks. None of it counts, and nothing is forecast, until `take_past`."""
         self._held = []
 
+    def wanted(self) -> dict[int, list[str]]:
+        """The nodes' names, by how many of their latest instances the stored past should bring."""
+        graph, column = self._snapshot.graph, self._snapshot.instances.column
+        before = self._learning_time(float(np.fmax.reduce(column("changed"), initial=-inf)))
+        since = np.bincount(
+            column("node")[(column("tries") > 0) & ~(column("ended") < before)], minlength=len(graph.nodes)
+        )
+        counts, names = (since + self.depth + 1).tolist(), defaultdict(list)  # one more may start while they load
+        for node in graph:
+            names[counts[node]].append(graph.nodes[node].name)
+        return names
+
     def take_past(self) -> None:
         held, self._held = self._held or [], None
         self.oldest_news = min([self.oldest_news, *(float(table["ended"].min()) for table in held if len(table))])
         # What has been learned meanwhile is the later word, so it goes last.
-        self._edition, self._fresh = Edition(None, [], 0), [*held, self._edition.attempts(), *self._fresh]
-        self.edition()
+        self._edition, self._fresh = Edition(), [*held, self._edition.attempts(), *self._fresh]
 
     def learn(self, reported: Collection[int]) -> None:
         """Take the ended attempts of these rows of the snapshot."""
@@ -133,8 +155,14 @@ class History:
             self._held.append(self._table_of(records))
 
     def edition(self) -> Edition:
-        if self._fresh:
-            self._edition, self._fresh, self._fresh_count = Edition(self._edition, self._fresh, self.depth), [], 0
+        """It is cut as of the day's learning time, so each day has an edition of its own."""
+        before = self._learning_time(self._snapshot.now)
+        if self._fresh or (self.depth, before) != self._edition.cut:
+            self._edition, self._fresh, self._fresh_count = (
+                Edition(self._edition, self._fresh, self.depth, before),
+                [],
+                0,
+            )
         return self._edition
 
     def attempts(self) -> Table:
@@ -146,7 +174,11 @@ class History:
             self._fresh = [join(self._fresh)]
         table = self._edition.attempts()
         fresh = [pick(each, np.isin(each["node"], nodes)) for each in self._fresh]
-        return _merge(table[:0], [self._table_of(stored), pick(table, of_nodes(table, nodes)), *fresh], ROOM)
+        return _merge(table[:0], [self._table_of(stored), pick(table, of_nodes(table, nodes)), *fresh])
+
+    def _learning_time(self, moment: float) -> float:
+        zone = self._snapshot.zone
+        return learning_time(last_known_day(moment, zone), zone) if moment > -inf else -inf
 
     def _table_of(self, records: Iterable[Instance]) -> Table:
         """Their ended attempts. Those of nodes that the graph lacks are left out."""
@@ -176,17 +208,16 @@ class History:
             self._fresh = [join(self._fresh)]
 
 
-def _merge(table: Table, fresh: list[Table], depth: int) -> Table:
+def _merge(table: Table, fresh: Sequence[Table]) -> Table:
     # Sorting is what costs, so the nodes with nothing new are left out of it.
-    news = join(fresh)
+    news = join([table[:0], *fresh])
     has_news = np.isin(table["node"], news["node"], kind="table")
     news, names = join([pick(table, has_news), news]), ("started", "part", "type", "run", "scheduled", "node")
     news = pick(news, np.lexsort([np.ascontiguousarray(news[name]) for name in names]))
     # The sort is stable, so the last of equals is the latest word on that attempt.
     is_last = np.roll(starts_of(*(news[name] for name in names)), -1)
     table = join([pick(table, ~has_news), pick(news, is_last)])
-    order = np.argsort(table["node"], kind="stable")
-    return pick(table, order[rank_from_end(table["node"][order]) < depth])
+    return pick(table, np.argsort(table["node"], kind="stable"))
 
 
 def _ended(table: Table) -> Table:

@@ -12,10 +12,10 @@ import numpy as np
 
 from rules.baseline.arrays import Ints, Table
 from rules.baseline.aside import Background, at_once, in_thread
-from rules.baseline.backtest import Lessons, latest_learning, learning_time, train
+from rules.baseline.backtest import Lessons, latest_learning, train
 from rules.baseline.correction import Correction
 from rules.baseline.cycles import Baseline, Cycle
-from rules.baseline.history import Edition, History
+from rules.baseline.history import Edition, History, learning_time
 from rules.baseline.landings import Landings, Promise, find_landings
 from rules.baseline.layout import Layout, edges_of
 from rules.baseline.past import Past, read_past
@@ -55,7 +55,7 @@ class Learner:
         self._outdated = self._untrained = True
         self._restudied = self.knows_past = False
         self._studying: Future[Study] | None = None
-        self._attempts, past, self._first = _study(Edition(None, [], 0), self._layout, (self._needed, self._needed), 0)
+        self._attempts, past, self._first = _study(Edition(), self._layout, (self._needed, self._needed), 0)
         self._instances, self.profile = past.last, self._first  # the day's first, and the latest
         self._studied: dict[int, tuple[Past, Profile]] = {}  # saves training that runs inline from doing it again
         self._landings: dict[str, Landings] = {}
@@ -149,6 +149,9 @@ class Learner:
         self._studying, was_outdated, self._outdated = None, self._outdated, True  # so it stays, if the study failed
         self._attempts, past, self.profile = studying.result()
         self._first, self._instances, self._outdated = self.profile, past.last, was_outdated
+        if np.bincount(self._attempts["node"]).max(initial=0) >= self._history.depth:
+            # Earlier days were tried on attempts that have since been dropped, and that a restart would not bring back.
+            self._tried, self._studied = {}, {}
         if self._background is None:
             self._studied[self._day] = past, self.profile
         self._landings, self._usual, self._restudied, self.knows_past = {}, {}, True, True

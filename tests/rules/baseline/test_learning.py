@@ -11,6 +11,7 @@ from monitor.engine import Engine
 from monitor.outcome import Saved
 from monitor.recording import Tape, read_recording
 from monitor.replay import Replay
+from rules.baseline import history
 from rules.baseline.correction import EXAMPLE, LEVELS, Correction, fit_correction
 from rules.model import DAY, HOUR
 from tests.support.warehouse import FIRST_NIGHT, write_warehouse
@@ -59,6 +60,29 @@ def test_the_forecast_does_not_depend_on_when_the_engine_started_or_how_often_it
     (fresh,) = forecasts(tmp_path, moment, moment)
     assert forecasts(tmp_path, moment - 9 * DAY, moment, 3 * HOUR)[-1] == fresh
     assert forecasts(tmp_path, moment - HOUR, moment, 300)[-1] == fresh
+
+
+def test_a_history_that_is_cut_short_gives_the_same_forecast_after_a_restart_in_mid_night(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "depth_for", lambda nodes: 5)
+    write_warehouse(tmp_path, nights=12)
+    moment, (config, recording) = FIRST_NIGHT + 11 * DAY + 2 * HOUR, opened(tmp_path)
+    expected = forecasts(tmp_path, moment - 6 * DAY, moment, 6 * HOUR)[-1:]
+
+    tape = Tape(recording, "recording")
+    first = Engine(config).tick(moment, [tape.advance(moment)])
+    restarted = Engine(config, Saved({}, {"recording": ([node for _, node in first.nodes], first.edges["recording"])}))
+    restarted.restore(record for record in first.instances if record.watched_until > moment)
+    past, tried = (
+        restarted.baselines.history,
+        sorted((it for it in first.instances if it.attempts), key=lambda it: it.key),
+    )
+    past.await_past()
+    for count, names in past.wanted().items():
+        for name in names:
+            past.restore([record for record in tried if record.key.node == name][-count:])
+    past.take_past()
+    restarted.tick(moment, [tape.advance(moment)])
+    assert lines_of(restarted) == expected
 
 
 def test_training_elsewhere_and_a_restart_give_the_replays_forecast(tmp_path):
