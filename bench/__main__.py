@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-ALL = ("tick", "graph", "growth", "commands", "idle", "sources", "latency", "storm", "pages", "live")
+ALL = ("tick", "graph", "growth", "commands", "idle", "sources", "latency", "storm", "pages", "midnight", "live")
 
 chosen = sys.argv[1:] or ALL
 if unknown := set(chosen) - set(ALL):

@@ -53,23 +53,30 @@ def stored(name: str, scheduled: float, started: float, ended: float) -> tuple:
     return "default", name, scheduled, "", 1, 0, Status.SUCCEEDED, 1, started, ended, ended, watched, record
 
 
+def cron_of(table: Table) -> str:
+    minute, hours = minute_and_hours(table)
+    return f"{minute} {','.join(str(hour % 24) for hour in hours)} * * *"
+
+
+def edges_of(tables: list[Table]) -> list[tuple[str, str]]:
+    return [(tables[up].name, table.name) for table in tables for up in table.parents if tables[up].team == table.team]
+
+
+def entries_for(tables: list[Table]) -> list[str]:
+    ends = [table.name for table in tables[-200:]]
+    return rules_for(SIZE) + [f'[[baselines]]\nname = "{name}"\nnodes = ["{name}"]\nwithin = "90m"' for name in ends]
+
+
 async def declare(site: Site, session: aiohttp.ClientSession, tables: list[Table]) -> None:
     def node(table: Table) -> dict[str, str]:
-        minute, hours = minute_and_hours(table)
-        schedule = f"{minute} {','.join(str(hour % 24) for hour in hours)} * * *"
         return {
             "node": table.name,
             "workspace": f"team{table.team}",
             "resource_group": f"pool{table.team}",
-            "schedule": schedule,
+            "schedule": cron_of(table),
         }
 
-    edges = [
-        {"upstream": tables[parent].name, "downstream": table.name}
-        for table in tables
-        for parent in table.parents
-        if tables[parent].team == table.team
-    ]
+    edges = [{"upstream": upstream, "downstream": downstream} for upstream, downstream in edges_of(tables)]
     async with site.running():
         await site.push(session, {"nodes": list(map(node, tables))})
         await site.push(session, {"edges": edges})
@@ -115,8 +122,7 @@ async def probe(session: aiohttp.ClientSession, url: str, lags: list[float]) -> 
 
 async def main(folder: Path) -> None:
     tables, paged, is_new = build(SIZE), asyncio.Event(), not (folder / "data").exists()
-    ends = [table.name for table in tables[-200:]]
-    entries = rules_for(SIZE) + [f'[[baselines]]\nname = "{name}"\nnodes = ["{name}"]\nwithin = "90m"' for name in ends]
+    entries = entries_for(tables)
     canary = f"canary{time.time():.0f}"
     entries.append('[[rules]]\nname = "canary"\ntrigger = "error"\nnodes = ["canary*"]')
     async with (

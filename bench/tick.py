@@ -3,7 +3,6 @@
 With an argument, it measures that recording, which holds its own config.toml.
 """
 
-import gc
 import json
 import resource
 import subprocess
@@ -17,6 +16,7 @@ import networkx as nx
 
 from bench.warehouse import write_recording
 from monitor.config import load_config
+from monitor.daemon import garbage
 from monitor.engine import Engine
 from monitor.recording import Tape, read_recording
 from monitor.store.ticks import Tick
@@ -24,7 +24,7 @@ from rules.model import DAY, HOUR, MINUTE
 
 
 def measure(folder: Path) -> dict[str, float]:
-    gc.set_threshold(50_000, 20, 100)  # as `dawnwatch run` does
+    garbage.collect_in_small_steps()  # as `dawnwatch run` does
     config = load_config(folder / "config.toml", offline=True)
     recording = read_recording(folder, config.timezone)
     tape, engine = Tape(recording, "bench"), Engine(config)

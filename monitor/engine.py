@@ -13,8 +13,8 @@ from notifiers.policy.ledger import Ledger
 from notifiers.policy.router import Router
 from notifiers.policy.silences import Silences
 from rules import health
+from rules.baseline.aside import Background
 from rules.baseline.board import Baselines
-from rules.baseline.slots import Background
 from rules.diagnosis import Diagnosis, Watcher, diagnose
 from rules.findings import AlertKey, Facts, Finding, instance_scope
 from rules.graph import CONFIG, GraphDelta

@@ -213,7 +213,8 @@ class Instances:
         for name, (_, blank) in _COLUMNS.items():
             self.column(name)[indices] = blank
         for node in nodes:
-            self._by_node[node] = array("i", filter(self.status.__getitem__, self._by_node[node]))
+            own = self._by_node[node]
+            own[:] = array("i", filter(self.status.__getitem__, own))
             self._last_asked.pop(node, None)
         for sparse in (self.earlier, self.message, self.note, self.undone, self.stated_upstream):
             for row in gone & sparse.keys():

@@ -4,19 +4,23 @@ A plan lapses once a later run of its node is done. It stays as a skipped row, s
 their numbers and their pairs.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import filterfalse
+from itertools import accumulate, filterfalse
 from math import inf
 from typing import Protocol
 
-from rules.calendar import day_of, last_known_day, times_on, wall_time
+from rules.calendar import NEXT_DAY_KNOWN_AT, day_of, last_known_day, times_on, wall_time
 from rules.instances import NO_ROW
 from rules.memory import Memory
 from rules.model import DAY, DONE, FROZEN, PERIODIC, WATCH_WINDOW
 from rules.snapshot import Snapshot
+from rules.timetable import Timetable
 
 MOST_PLANS_A_DAY = 5_000_000
 LONGEST_LOOK_BACK = 35 * DAY
+PLANS_AT_ONCE = 25_000
+_SECONDS_APART = 10
 
 
 class Deadlines(Protocol):
@@ -37,6 +41,7 @@ class Planner:
         self._last_day: int | None = None
         self._runs_a_day: dict[int, int] = {}
         self._total_a_day = 0
+        self._shares = Timetable[tuple[range, set[int]]]()  # days, and nodes that are yet to be planned for them
         self._needed_paused: set[int] = set()
         self._held: set[int] = set()  # plans that would have lapsed, but for a baseline that must be told `late`
 
@@ -55,18 +60,29 @@ class Planner:
         for node in changes.nodes:
             if not graph.exists[node]:
                 self._total_a_day -= self._runs_a_day.pop(node, 0)
-        wanted: dict[int, Sequence[float]] = {}
+        wanted: dict[int, list[float]] = {}
         for node in sorted(todo):
             try:
                 wanted[node] = self._replan(node, last_day)
             except Exception as error:
                 snapshot.mishaps.note(f'the schedule of "{graph.nodes[node].name}"', error)
         if self._last_day is not None and last_day > self._last_day:
-            days = range(max(self._last_day + 1, last_day - LONGEST_LOOK_BACK // DAY), last_day + 1)
-            for node in sorted(self._runs_a_day.keys() - todo):
-                wanted[node] = [time for day in days for time in self._times(node, day)]
+            self._share_out(range(max(self._last_day + 1, last_day - LONGEST_LOOK_BACK // DAY), last_day + 1))
+        for days, nodes in self._shares.pop_due(snapshot.now):
+            for node in sorted(node for node in nodes - todo if node in self._runs_a_day):
+                wanted.setdefault(node, []).extend(time for day in days for time in self._times(node, day))
         self._add(wanted)
-        self._last_day = max(last_day, self._last_day or 0)
+        self._last_day, snapshot.is_planning = max(last_day, self._last_day or 0), bool(self._shares)
+
+    def _share_out(self, days: range) -> None:
+        """A million plans at once would hold every page back for seconds. What baselines need goes first."""
+        nodes = sorted(self._runs_a_day, key=lambda node: (node not in self._baselines.needed, node))
+        shares = defaultdict[int, set[int]](set)
+        for node, before in zip(nodes, accumulate(map(self._runs_a_day.__getitem__, nodes), initial=0), strict=False):
+            shares[before // PLANS_AT_ONCE].add(node)
+        eve = wall_time(days[0] - 1, NEXT_DAY_KNOWN_AT, self._snapshot.zone)
+        for number, share in shares.items():
+            self._shares.add(eve + number * _SECONDS_APART, (days, share))
 
     def _lapse(self) -> None:
         snapshot, rows = self._snapshot, self._snapshot.instances

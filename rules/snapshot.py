@@ -52,6 +52,7 @@ class Snapshot:
         self.sources: dict[str, SourceState] = {}
         self.usage: dict[str, Sample] = {}  # each resource group's latest sample
         self.sampled_by: dict[str, str] = {}
+        self.is_planning = False  # only part of tomorrow is planned so far
         self.mishaps = Mishaps()
         self.delta = Delta()
         self.aside: Aside = lambda job: job()  # only once `settle` has been called

@@ -13,6 +13,9 @@ class Timetable(Generic[T]):
         self._moments: list[float] = []
         self._items: dict[float, list[T]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._moments)
+
     def add(self, moment: float, *items: T) -> None:
         if moment in self._items:
             self._items[moment] += items

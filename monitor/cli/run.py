@@ -1,7 +1,6 @@
 """`dawnwatch run`."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -33,7 +32,7 @@ def run(config_path: Path, verbose: bool) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies matrices
 
     from monitor.config import load_config
-    from monitor.daemon import Daemon
+    from monitor.daemon import Daemon, garbage
     from monitor.daemon.logs import Formatter
 
     daemon = Daemon(load_config(config_path))
@@ -45,9 +44,7 @@ def run(config_path: Path, verbose: bool) -> None:
 
     # The event loop shares the GIL with the engine's thread, and waits this long for it at every turn.
     sys.setswitchinterval(0.001)
-    # A full collection walks millions of long-lived objects with the loop stopped, and few of ours form cycles.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    garbage.collect_in_small_steps()
     asyncio.run(_run(daemon))
 
 

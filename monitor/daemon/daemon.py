@@ -11,7 +11,7 @@ from typing import TypeVar
 from aiohttp import web
 
 from monitor.config import Config
-from monitor.daemon import watchdog
+from monitor.daemon import garbage, watchdog
 from monitor.daemon.evaluator import Evaluator
 from monitor.daemon.forwarding import forward_from_standby
 from monitor.daemon.health import Health
@@ -155,10 +155,9 @@ class Daemon:
         pause = 0.0
         while True:
             await self._stand_by()
-            evaluator = Evaluator(self.config, self.store, self._lease, self.health, self.clock, self.dispatcher.wake)
-            self._evaluator, ticks_before = evaluator, self.health.ticks
+            ticks_before = self.health.ticks
             try:
-                await until_one_ends(term=evaluator.run(), lease=self._renew_forever())
+                await self._serve_a_term()
             except FencedError as error:
                 log.warning("no longer the evaluator: %s", error)
             except UserError:
@@ -168,11 +167,17 @@ class Daemon:
                 # Whatever state the engine is in, the store holds a sound one.
                 pause = 0.1 if self.health.ticks > ticks_before + 10 else min(2 * pause + 0.1, 30)
                 log.exception("evaluation failed, and starts again from the store")
-            finally:
-                self._evaluator = None
-                self.health.become("starting")
             await self._resign()
             await asyncio.sleep(pause)
+            garbage.collect_everything()
+
+    async def _serve_a_term(self) -> None:
+        self._evaluator = Evaluator(self.config, self.store, self._lease, self.health, self.clock, self.dispatcher.wake)
+        try:
+            await until_one_ends(term=self._evaluator.run(), lease=self._renew_forever())
+        finally:
+            self._evaluator = None
+            self.health.become("starting")
 
     async def _stand_by(self) -> None:
         lease, health = self._lease, self.health

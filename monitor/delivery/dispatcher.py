@@ -47,6 +47,7 @@ class Dispatcher:
         self._falling_back: dict[str, asyncio.Task[None]] = {}
         self._asked_again: set[str] = set()  # channels that had messages while their lane was at work
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._keeps_time = False  # under `flush` the clock may stand still, and a timer would wake it for ever
         self._able_since: float | None = None  # None while the database is away
 
     def wake(self, committed: Sequence[Message] = ()) -> None:
@@ -62,6 +63,7 @@ class Dispatcher:
 
     async def run(self) -> None:
         """Until `stop`."""
+        self._keeps_time = True
         while not self._shared.stopping:
             self._woken.clear()
             try:
@@ -84,7 +86,7 @@ class Dispatcher:
 
     async def stop(self) -> None:
         """A send that is cut short is made again, under its id, by the next daemon."""
-        self._shared.stopping = True
+        self._shared.stopping, self._keeps_time = True, False
         self.wake()
         for timer in self._timers.values():
             timer.cancel()
@@ -175,7 +177,7 @@ class Dispatcher:
             wait = await self._lanes[channel].drain()
         if timer := self._timers.pop(channel, None):
             timer.cancel()
-        if wait is not None and not self._shared.stopping:
+        if wait is not None and self._keeps_time:
             self._timers[channel] = asyncio.get_running_loop().call_later(wait, self.wake)
 
     def _patience(self, channel: str) -> float:

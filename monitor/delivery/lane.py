@@ -104,6 +104,8 @@ class Lane:
         paused = pacing.pause_wait(line, now)
         if paused and not probing and outlet.settings == self._settings:  # a reload may have mended the channel
             return paused
+        if outlet.settings.method == "phone" and line.failures:  # a late call would wake someone for nothing
+            await queue.withdraw_needless(now)
         rows = await queue.ready(now)
         row = await picking.pick(queue, rows, now, probing=probing)
         if row is None:

@@ -71,6 +71,15 @@ _ABSORB = """
 UPDATE outbox SET result = 'merged', size = 0, rules = '{}', alert_ids = '{}', sends = '{}', holds = NULL, body = ''
 WHERE seq = ANY ($1)
 """
+_WITHDRAW_NEEDLESS = f"""
+UPDATE outbox SET result = 'withdrawn', finished_at = $3 WHERE {_QUEUED} AND state = 'firing' AND NOT EXISTS (
+    SELECT FROM unnest(alert_ids) AS carried (id) LEFT JOIN alerts ON (alerts.config, alerts.id) = ($1, carried.id)
+    WHERE ended_at IS NULL AND acknowledged_at IS NULL
+) AND NOT EXISTS (
+    SELECT unnest(alert_ids) EXCEPT SELECT unnest(other.alert_ids) FROM outbox other
+    WHERE other.config = $1 AND other.at >= outbox.first_at AND other.state = 'firing' AND other.result = 'delivered'
+)
+"""
 _COPIES = """
 SELECT channel, alert_ids FROM outbox
 WHERE config = $1 AND undelivered_to = $2 AND undelivered_to <> '' AND at >= $3 AND state = 'firing'
@@ -164,6 +173,10 @@ class Queue:
 
     async def redate_rows(self, now: float) -> None:
         await self._run(f"UPDATE outbox SET waiting_since = $3 WHERE seq IN ({_locked('waiting_since > $3')})", now)
+
+    async def withdraw_needless(self, now: float) -> None:
+        """Firing messages whose alerts have all been delivered by other means, and have ended or been acknowledged."""
+        await self._run(_WITHDRAW_NEEDLESS, now)
 
     async def ready(self, now: float) -> list[Row]:
         return await self._rows(f"{_NOT_HELD} ORDER BY place, seq LIMIT {WINDOW} FOR UPDATE", now)

@@ -74,7 +74,7 @@ class InstancesGenerated(DayRule):
 
     def evaluate(self, scope: Scope) -> Iterator[Finding]:
         snapshot = scope.snapshot
-        if not isfinite(known_until := snapshot.known_until()):
+        if snapshot.is_planning or not isfinite(known_until := snapshot.known_until()):
             return
         day = last_known_day(known_until, snapshot.zone)
         if day <= scope.memory.get(self.memory_key, 0):

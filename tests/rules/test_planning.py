@@ -1,5 +1,6 @@
 from msgspec.structs import replace
 
+from rules import planner
 from rules.calendar import parse_schedule
 from rules.model import Node, Status
 from tests.support.night import Night, rule
@@ -21,6 +22,18 @@ def test_today_is_planned_at_the_start_and_tomorrow_from_23():
     assert plans(night) == ["load 01:00"]
     night.until("23:00")
     assert plans(night) == ["load 01:00", "load 01:00+1"]
+
+
+def test_a_large_day_is_planned_in_shares_with_what_baselines_need_first_and_is_counted_whole(monkeypatch):
+    monkeypatch.setattr(planner, "PLANS_AT_ONCE", 1)
+    baseline = '[[baselines]]\nname = "b"\nnodes = ["c"]\ncommitted = "08:00"\n'
+    night = Night(rule("instances_generated") + baseline, start="22:58")
+    night.nodes(*(replace(NIGHTLY, name=name) for name in "abc"))
+    night.attempt("c", "01:00", "01:00", "01:10")
+    assert night.until("23:00") == []
+    assert [plan for plan in plans(night) if plan.endswith("+1")] == ["c 01:00+1"]
+    assert night.until("23:01") == ["23:01 ops notice instances_generated:r"]
+    assert night.messages[0].alerts[0].facts.value == 3
 
 
 def test_a_run_that_is_never_created_is_late_and_its_alert_passes_to_the_real_row():

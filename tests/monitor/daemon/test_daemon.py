@@ -1,6 +1,7 @@
 import asyncio
 import socket
 import time
+import weakref
 
 import aiohttp
 import pytest
@@ -209,12 +210,13 @@ async def test_a_rerun_of_a_forgotten_instance_keeps_its_earlier_attempts(site, 
 
 
 async def test_an_engine_that_throws_is_rebuilt_from_the_store_and_loses_nothing(site, receiver, script, monkeypatch):
-    tick, throws = Engine.tick, [True]
+    monkeypatch.setattr("monitor.daemon.daemon.log.disabled", True)  # pytest would keep the traceback, and the engine
+    tick, thrown = Engine.tick, []
 
-    def throw_once_it_has_decided(*arguments):
-        outcome = tick(*arguments)
-        if outcome.messages and throws:
-            throws.clear()
+    def throw_once_it_has_decided(engine, *arguments):
+        outcome = tick(engine, *arguments)
+        if outcome.messages and not thrown:
+            thrown.append(weakref.ref(engine.snapshot))
             raise RuntimeError("a bug")
         return outcome
 
@@ -223,7 +225,8 @@ async def test_an_engine_that_throws_is_rebuilt_from_the_store_and_loses_nothing
         script.fail("load", time.time())
         await receiver.wait_for(1)
         await ticks(daemon)
-    assert (throws, receiver.alerts()) == ([], [("error", "load")])
+        assert [snapshot() for snapshot in thrown] == [None], "the broken engine's memory is freed"
+    assert receiver.alerts() == [("error", "load")]
 
 
 async def test_waking_from_a_long_sleep_does_not_take_the_sources_for_down(site, receiver, scripts):

@@ -1,6 +1,12 @@
 import asyncio
 
+import pytest
+
+from monitor.outcome import Outcome
+from notifiers.alerts import Alert
+from rules.findings import AlertKey
 from tests.support.messages import alert
+from tests.support.postgres import fill
 from tests.support.receivers import closed_url
 
 
@@ -137,3 +143,24 @@ async def test_what_was_queued_for_a_channel_that_is_gone_after_a_restart_is_rer
     await post.run_for(20)
     assert team.subjects() == [["a"]]
     assert await post.results(alert("a")) == [("ops", "rerouted"), ("team", "delivered")]
+
+
+@pytest.mark.parametrize(
+    ("since", "chat_works", "rings"),
+    [
+        ({"ended_at": 1}, True, False),
+        ({"acknowledged_at": 1}, True, False),
+        ({}, True, True),
+        ({"ended_at": 1}, False, True),
+    ],
+)
+async def test_a_late_call_rings_unless_its_alert_was_told_elsewhere_and_needs_nobody(post, since, chat_works, rings):
+    ops, phone = await post.receiver("ops"), await post.receiver("phone", method="phone")
+    phone.refuse, ops.refuse = lambda body: 503, lambda body: None if chat_works else 503
+    post.start()
+    (told,) = (await post.queue("a", channel="phone", fallback=("ops",))).alerts
+    await post.run_for(300, step=30)
+    await fill(post.store, Outcome(0, alerts=[Alert(told.id, AlertKey("r", "error", "a"), 0, 0, 0, **since)]))
+    phone.refuse = lambda body: None
+    await post.run_for(60, step=30)
+    assert phone.subjects() == [["a"]] * rings
