@@ -37,10 +37,14 @@ class NodeIndex:
 
     def __init__(self, graph: Graph, nodes: Iterable[int] | None = None) -> None:
         self._graph = graph
-        self._nodes = list(graph) if nodes is None else [node for node in nodes if graph.exists[node]]
+        self._some = None if nodes is None else [node for node in nodes if graph.exists[node]]
         self._tables: dict[str, dict[str, list[int]]] = {}
         self._sorted: dict[str, list[str]] = {}
         self._found: dict[tuple[str, str], list[int]] = {}
+
+    @cached_property
+    def _nodes(self) -> list[int]:
+        return list(self._graph) if self._some is None else self._some
 
     @cached_property
     def realtime(self) -> set[int]:
@@ -60,6 +64,8 @@ class NodeIndex:
 
     def lookup(self, key: str, pattern: str) -> list[int]:
         """The nodes that one name or pattern of one selector key picks."""
+        if key == "nodes" and self._some is None and not is_pattern(pattern):  # the graph has that table already
+            return [] if (node := self._graph.find(pattern)) is None else [node]
         table = self.table(key)
         if key == "owners":
             pattern = pattern.casefold()

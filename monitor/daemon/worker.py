@@ -48,10 +48,10 @@ class Worker:
 
     async def load_history(self, store: Store) -> None:
         """Give the forecast its past, unless it has it. Ticks may go on meanwhile."""
-        history, graph = self._engine.baselines.history, self._engine.snapshot.graph
+        history = self._engine.baselines.history
         if history.is_awaited:
-            names, depth = await self._call(lambda: ([graph.nodes[node].name for node in graph], history.depth))
-            await self._pour(saved.latest_instances(store, names, depth), history.restore)
+            for depth, names in (await self._call(history.wanted)).items():
+                await self._pour(saved.latest_instances(store, names, depth), history.restore)
             await self._call(history.take_past)
 
     async def read(self, look: Callable[[Engine], T]) -> T:

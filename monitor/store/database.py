@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import asyncpg
-import platformdirs
 
+from monitor.address import data_folder
 from monitor.errors import UnavailableError, UserError
 from monitor.store import journal
 from monitor.store.connections import DATABASE_ERRORS, Connection, Pool, connection_options, describe
@@ -112,7 +112,7 @@ class Store:
 
 
 def data_dir_of(config: "Config") -> Path:
-    return config.data_dir or platformdirs.user_data_path("dawnwatch") / config.name
+    return data_folder(config.name, config.data_dir)
 
 
 @asynccontextmanager
