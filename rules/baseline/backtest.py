@@ -50,23 +50,24 @@ class Lessons:
     tried: dict[int, Table]  # the examples of the days that need not be tried again
 
 
-def train(lessons: Lessons, studied: dict[int, tuple[Past, Profile]]) -> tuple[Correction, dict[int, Table]]:
-    """`studied` may hold what is already known as of some days' learning times."""
+def train(
+    lessons: Lessons, pasts: dict[int, Past], profiles: dict[int, Profile]
+) -> tuple[Correction, dict[int, Table]]:
+    """`pasts` and `profiles` may hold what is already known as of some days' learning times. They are used up."""
 
-    def study(day: int) -> tuple[Past, Profile]:
-        if day not in studied:
-            before = learning_time(day, lessons.zone)
-            past = read_past(lessons.attempts, lessons.layout, lessons.edges, before)
-            studied[day] = past, build_profile(past, lessons.layout, before)
-        return studied[day]
+    def past_on(day: int) -> Past:
+        before = learning_time(day, lessons.zone)
+        return pasts.pop(day, None) or read_past(lessons.attempts, lessons.layout, lessons.edges, before)
 
     tried = {}
     for day in _days_to_try(lessons):
         if day in lessons.tried:
             tried[day] = lessons.tried[day]
         else:
-            tried[day] = _try_day(lessons, day, study(day)[1], study(day + 1)[0])
-            del studied[day]
+            before = learning_time(day, lessons.zone)
+            profile = profiles.pop(day, None) or build_profile(past_on(day), lessons.layout, before)
+            pasts[day + 1] = past_on(day + 1)
+            tried[day] = _try_day(lessons, day, profile, pasts[day + 1])
     return fit_correction(np.concatenate([np.empty(0, EXAMPLE), *tried.values()])), tried
 
 
@@ -104,8 +105,7 @@ def _try_day(lessons: Lessons, day: int, profile: Profile, past: Past) -> Table:
     share = (np.arange(count) * _GOLDEN + day * _GOLDEN**2) % 1
     host = np.arange(count) * len(cycles) // count
     since = np.maximum(start, profile.before)
-    found, owners = [], []
-    first = profile
+    found, owners, first = [], [], profile
     for now in np.sort(since[host] + share * (finish - since)[host]).tolist():
         active = np.flatnonzero((start <= now) & (now < finish))
         if len(active):

@@ -11,8 +11,8 @@ import numpy as np
 
 from rules.baseline.arrays import Flags, Ints
 from rules.baseline.layout import Layout
-from rules.baseline.moment import maybe_unfinished
-from rules.model import DAY, FAILED, MINUTE
+from rules.baseline.moment import FAILED, maybe_unfinished
+from rules.model import DAY, MINUTE
 from rules.snapshot import Snapshot
 
 SMALL = 5_000  # instances; each time as many again add a minute between simulations
@@ -41,7 +41,7 @@ def moment_to_play(snapshot: Snapshot, needed: set[int], slots: Ints, layout: La
 def _setbacks(snapshot: Snapshot, is_needed: Flags) -> list[float]:
     """When an instance that a baseline needs failed for good, and when its rerun started."""
     instances = snapshot.instances
-    failed = np.flatnonzero(instances.column("status") == FAILED.value)
+    failed = np.flatnonzero(instances.column("status") == FAILED)
     moments: list[float | None] = instances.column("ended")[
         failed[is_needed[instances.column("node")[failed]]]
     ].tolist()

@@ -32,7 +32,7 @@ class Explainer:
     def __init__(self, snapshot: Snapshot, cover: Cover, learner: Learner, forecaster: Forecaster) -> None:
         self._snapshot, self._cover, self._learner, self._forecaster = snapshot, cover, learner, forecaster
         self._latest_starts: dict[int, float] = {}
-        self._worked_from: Prediction | None = None
+        self._worked_from: object = None
 
     def usual(self, row: int) -> Usual:
         return self.usuals([row])[0]
@@ -48,9 +48,9 @@ class Explainer:
 
     def latest_start(self, row: int, cycles: list[Cycle]) -> float | None:
         """The last moment at which a covered instance can start, and leave every cycle below it in time."""
-        if self._worked_from is not self._forecaster.latest:
-            self._worked_from = self._forecaster.latest
-            self._latest_starts = self._work_back(cycles, self._worked_from)
+        prediction = self._forecaster.latest
+        if self._worked_from is not prediction.middles:  # to hold all of it would keep an old profile alive
+            self._worked_from, self._latest_starts = prediction.middles, self._work_back(cycles, prediction)
         start = self._latest_starts.get(row, inf)
         return None if start == inf else float(round(start))
 

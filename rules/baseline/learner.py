@@ -55,9 +55,11 @@ class Learner:
         self._outdated = self._untrained = True
         self._restudied = self.knows_past = False
         self._studying: Future[Study] | None = None
-        self._attempts, past, self._first = _study(Edition(), self._layout, (self._needed, self._needed), 0)
-        self._instances, self.profile = past.last, self._first  # the day's first, and the latest
-        self._studied: dict[int, tuple[Past, Profile]] = {}  # saves training that runs inline from doing it again
+        self._attempts, past, self.profile = _study(Edition(), self._layout, (self._needed, self._needed), 0)  # blank
+        self._instances, self._first = past.last, self.profile  # as of the day's learning time
+        # These save training that runs inline from working them out again.
+        self._pasts: dict[int, Past] = {}
+        self._profiles: dict[int, Profile] = {}
         self._landings: dict[str, Landings] = {}
         self._usual: dict[tuple[str, int], float] = {}
         self._tried: dict[int, Table] = {}
@@ -141,7 +143,8 @@ class Learner:
         edition, before = self._history.edition(), learning_time(day, self._snapshot.zone)
         run = in_thread if self._background and edition.size > LONG_HISTORY else at_once
         self._studying = run(partial(_study, edition, self.layout, self.edges, before))
-        self._studied = {known: it for known, it in self._studied.items() if known == day - 1 and not self._outdated}
+        is_reusable = self._background is None and not self._outdated
+        self._pasts, self._profiles = {}, {self._day: self._first} if is_reusable else {}
         self._untrained |= day != self._day
         self._day, self._outdated = day, False
 
@@ -151,9 +154,9 @@ class Learner:
         self._first, self._instances, self._outdated = self.profile, past.last, was_outdated
         if np.bincount(self._attempts["node"]).max(initial=0) >= self._history.depth:
             # Earlier days were tried on attempts that have since been dropped, and that a restart would not bring back.
-            self._tried, self._studied = {}, {}
+            self._tried, self._profiles = {}, {}
         if self._background is None:
-            self._studied[self._day] = past, self.profile
+            self._pasts = {self._day: past}
         self._landings, self._usual, self._restudied, self.knows_past = {}, {}, True, True
         self._rests_until = self._snapshot.now + len(self._attempts) // _ATTEMPTS_PER_SECOND_OF_REST
 
@@ -162,7 +165,8 @@ class Learner:
         lessons = Lessons(
             self._attempts, self.layout, self.edges, promises, self._needed, zone, self._day, dict(self._tried)
         )
-        self._training = (self._background or at_once)(partial(train, lessons, dict(self._studied)))
+        self._training = (self._background or at_once)(partial(train, lessons, self._pasts, self._profiles))
+        self._pasts, self._profiles = {}, {}
 
     def _adopt(self, correction: Correction, tried: dict[int, Table]) -> None:
         self.correction = correction

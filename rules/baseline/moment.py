@@ -7,7 +7,11 @@ import numpy as np
 
 from rules.baseline.arrays import Flags, Floats, Ints
 from rules.instances import Instances
-from rules.model import DONE, FAILURES, PENDING, RUNNING, Attempt, Status
+from rules.model import DONE, FAILURES, Attempt, Status
+
+# NumPy is slow to compare an array with a member of an enum.
+PENDING, RUNNING, RETRYING = Status.PENDING.value, Status.RUNNING.value, Status.RETRYING.value
+FAILED, FROZEN, SUCCEEDED = Status.FAILED.value, Status.FROZEN.value, Status.SUCCEEDED.value
 
 
 class States(NamedTuple):
@@ -37,7 +41,7 @@ def maybe_unfinished(instances: Instances, moment: float) -> Flags:
     return flags
 
 
-def _between_attempts(attempts: tuple[Attempt, ...], moment: float) -> tuple[Status, float]:
+def _between_attempts(attempts: tuple[Attempt, ...], moment: float) -> tuple[int, float]:
     begun = [attempt for attempt in attempts if attempt.began_at is not None and attempt.began_at <= moment]
     if not begun:
         return PENDING, nan

@@ -93,7 +93,7 @@ def look_ahead(scene: Scene, profile: Profile, layout: Layout, compiler: Compile
     work = np.column_stack([plain, work]) + (0 if scene.extra is None else scene.extra[:, None])
     # The scheduler's own order is unknown beyond priority, so among equals whoever usually waits less goes first.
     order = np.lexsort((table["part"], table["scheduled"], nodes["tie"], profile.usual_wait[series]))
-    priority = np.where(table["type"] == InstanceType.BACKFILL, nodes["priority"].min() - 1, nodes["priority"])
+    priority = np.where(table["type"] == InstanceType.BACKFILL.value, nodes["priority"].min() - 1, nodes["priority"])
     queueing = np.where(slots > 0, nodes["pool"], -1), scene.slots, priority, profile.handover[series]
     graph = scene.upstream, scene.downstream, scene.members, order
     starts, ends = play(
@@ -143,7 +143,7 @@ def _todays_levels(scene: Scene, profile: Profile, layout: Layout, series: Ints)
     pace = gain * evidence / np.maximum(precision, 1e-9)
 
     # A node's runs since the profile was made move its level here.
-    fresh = (finished["ended"] >= profile.before) & ((finished["type"] == InstanceType.PERIODIC) | ~has_past)
+    fresh = (finished["ended"] >= profile.before) & ((finished["type"] == InstanceType.PERIODIC.value) | ~has_past)
     size = len(layout.nodes)
     since, moved = (sums(finished["node"], values, size)[table["node"]] for values in (fresh, off * fresh))
     runs = levels.runs[series]

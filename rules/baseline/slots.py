@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from rules.baseline.arrays import Flags, Floats, Ints
-from rules.baseline.aside import Background as Background
-from rules.baseline.aside import in_thread
+from rules.baseline.aside import Background, in_thread
 
 # In instances times scenarios.
 _LIGHT = 12_000  # in one call

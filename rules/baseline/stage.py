@@ -1,6 +1,7 @@
 """The snapshot as a scene: what the cycles cover, and whatever competes with that for slots."""
 
 from itertools import chain
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,20 @@ from rules.baseline.cycles import Cycle
 from rules.baseline.history import latest_attempts
 from rules.baseline.layout import Layout
 from rules.baseline.links import Links
-from rules.baseline.moment import States, maybe_unfinished, states_at
+from rules.baseline.moment import (
+    FAILED,
+    FROZEN,
+    PENDING,
+    RETRYING,
+    RUNNING,
+    SUCCEEDED,
+    States,
+    maybe_unfinished,
+    states_at,
+)
 from rules.baseline.profile import Profile
 from rules.baseline.scenarios import Scene
-from rules.model import DAY, DONE, FAILED, FROZEN, HOUR, PENDING, RETRYING, RUNNING, Status
+from rules.model import DAY, DONE, HOUR
 from rules.snapshot import Snapshot
 
 MOST_RIVALS = 150_000
@@ -43,7 +54,9 @@ class Stage:
         is_unfinished = states_at(self._snapshot.instances, own, until).status < DONE
         own, (playing, first) = own[is_unfinished], np.unique(owner[is_unfinished], return_index=True)
         cycles = [cycles[position] for position in playing.tolist()]
-        covered = self._with_ancestors(np.append(own, self._cover_rows()), until)
+        covered = np.sort(self._cover_rows())
+        if until < inf:  # more was unfinished then
+            covered = self._with_ancestors(np.append(own, covered), until, covered[:0])
         pools = layout.nodes["pool"][self._snapshot.instances.column("node")[covered]]
         slots = np.where(np.bincount(pools, minlength=len(slots)) > 0, slots, 0)
         rivals = self._rivals(slots, cycles, until, layout)
@@ -52,7 +65,7 @@ class Stage:
     def scene(self, cast: Cast, profile: Profile, layout: Layout) -> tuple[Scene, Ints, States]:
         """The scene, and the row and the state of each of its instances, in order of row."""
         snapshot, now = self._snapshot, min(cast.until, self._snapshot.now)
-        rows = self._with_ancestors(np.append(cast.covered, cast.rivals), cast.until)
+        rows = self._with_ancestors(cast.rivals, cast.until, cast.covered)
         table, states = latest_attempts(snapshot, rows), states_at(snapshot.instances, rows, cast.until)
         status, since = states
         place = np.full(len(snapshot.instances.run), -1, np.int32)
@@ -131,10 +144,12 @@ class Stage:
         holds[failed] = [not self._snapshot.node(child).runs_after_failure for child in children[failed].tolist()]
         return parents, children, above, holds
 
-    def _with_ancestors(self, rows: Ints, until: float) -> Ints:
+    def _with_ancestors(self, rows: Ints, until: float, whole: Ints) -> Ints:
+        """These rows and all that hold them, together with `whole`, which has its ancestors already."""
         found = np.zeros(len(self._snapshot.instances.run), np.bool_)
+        found[whole] = True
+        rows = np.unique(rows[~found[rows]])
         found[rows] = True
-        rows = np.flatnonzero(found)
         while len(rows):
             parents, _, _, holds = self._edges(rows, until)
             rows = np.unique(parents[holds & ~found[parents]])
@@ -160,7 +175,7 @@ class Stage:
         """What has succeeded lately in the teams of these instances."""
         column, team = self._snapshot.instances.column, layout.nodes["team"]
         is_recent = (column("ended") >= profile.before) | (column("day") >= table["day"].min())
-        rows = np.flatnonzero((column("status") == Status.SUCCEEDED.value) & is_recent)
+        rows = np.flatnonzero((column("status") == SUCCEEDED) & is_recent)
         tells = (np.bincount(team[table["node"]], minlength=len(layout.teams)) > 0)[team] & ~layout.nodes["sensor"]
         rows = rows[tells[column("node")[rows]]]
         ended = column("ended")[rows]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 
 from rules.baseline.cover import STUCK
-from rules.baseline.cycles import Baseline, Cycle
+from rules.baseline.cycles import Baseline, Cycle, CycleStatus
 from rules.baseline.statements import Statements
 from rules.calendar import NEXT_DAY_KNOWN_AT, day_of, wall_time
 from rules.findings import AlertKey, Facts, Finding
@@ -133,10 +133,10 @@ class Judge:
         return since if now - calm_since < CALM_FOR else None
 
     def _close(self, cycle: Cycle, finish: float) -> None:
-        status = "met" if finish <= cycle.committed else "missed"
+        status: CycleStatus = "met" if finish <= cycle.committed else "missed"
         if cycle.status == status:
             return
-        cycle.status, cycle.forecast = "met" if status == "met" else "missed", None
+        cycle.status, cycle.forecast = status, None
         self._end_risk(cycle, quietly=status == "missed")
         key = alert_key(cycle, "late")
         if status == "met":
