@@ -71,7 +71,7 @@ mode = "enforce"
 resource_groups = ["narrow"]
 max_instances = 1
 """
-SCENARIOS = "retry failure mapped producer consumer waiter pooled limited timeout abandoned deferred fragile"
+SCENARIOS = "retry failure mapped producer consumer chained waiter pooled limited timeout abandoned deferred fragile"
 CATCHING_UP = ("interval", "preset", "elsewhere")
 FAILED = "error_after_reruns"
 
@@ -308,6 +308,8 @@ async def a_sensor_and_an_asset_follow_their_producer(night):
         dict.fromkeys(("waiter.after", "consumer.report", "limited.second", "pooled.report"), "succeeded")
     )
     assert (await night.latest("consumer.report")).upstream == ((await night.latest("producer.orders")).key,)
+    await night.reach({"chained.tick": "succeeded"})
+    assert str((await night.latest("chained.tick")).key.type) == {3: "periodic", 2: "manual"}[night.airflow.major]
     edges = await night.daemon.read(lambda engine: set(engine.snapshot.graph.edges["prod"]))
     assert {Edge("producer.orders", node, lag=0) for node in ("waiter.wait", "consumer.report")} <= edges
 

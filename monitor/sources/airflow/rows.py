@@ -155,9 +155,9 @@ class Run(Row, frozen=True, kw_only=True):
     @property
     def origin(self) -> str:
         """What first made it. A backfill that takes over a run changes its `run_type`, but not its id."""
-        prefix, separator, _ = self.dag_run_id.partition("__")
-        if self.triggered_by == "operator" and self.run_type == "manual":  # as Airflow 3 first called such a run
+        if self.triggered_by == "operator":  # a TriggerDagRunOperator names its run `manual__…`
             return "operator_triggered"
+        prefix, separator, _ = self.dag_run_id.partition("__")
         return prefix if separator and (prefix in _PERIODIC or prefix in _RUN_TYPES) else self.run_type
 
     @property

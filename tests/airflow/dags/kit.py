@@ -12,17 +12,29 @@ if __version__.startswith("2"):
     from airflow import DAG, Dataset
     from airflow.models import BaseOperator
     from airflow.operators.empty import EmptyOperator
+    from airflow.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.sensors.external_task import ExternalTaskSensor
     from airflow.triggers.temporal import TimeDeltaTrigger
 
     Asset = Dataset
 else:
     from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
     from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
     from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
     from airflow.sdk import DAG, Asset, BaseOperator
 
-__all__ = ["DAG", "DUE", "Asset", "Defer", "EmptyOperator", "ExternalTaskSensor", "Step", "daily"]
+__all__ = [
+    "DAG",
+    "DUE",
+    "Asset",
+    "Defer",
+    "EmptyOperator",
+    "ExternalTaskSensor",
+    "Step",
+    "TriggerDagRunOperator",
+    "daily",
+]
 
 GATES = Path(os.environ["AIRFLOW_HOME"]) / "gates"
 DUE = pendulum.from_timestamp(int(os.environ["DAGS_DUE"]), os.environ["DAGS_ZONE"])

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from kit import DAG, DUE, Asset, Defer, EmptyOperator, ExternalTaskSensor, Step, daily
+from kit import DAG, DUE, Asset, Defer, EmptyOperator, ExternalTaskSensor, Step, TriggerDagRunOperator, daily
 
 ORDERS = Asset("warehouse://orders")
 
@@ -22,7 +22,10 @@ with daily("producer"):
     Step(task_id="orders", gate="orders", outlets=[ORDERS])
 
 with daily("consumer", schedule=[ORDERS]):
-    EmptyOperator(task_id="report")
+    EmptyOperator(task_id="report") >> TriggerDagRunOperator(task_id="go_on", trigger_dag_id="chained")
+
+with DAG("chained", schedule=None):
+    EmptyOperator(task_id="tick")
 
 with daily("waiter"):
     sensor = ExternalTaskSensor(task_id="wait", external_dag_id="producer", external_task_id="orders", poke_interval=1)

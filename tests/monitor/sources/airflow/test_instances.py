@@ -188,7 +188,7 @@ async def test_a_mapped_tasks_placeholder_becomes_its_first_part_and_a_removed_p
 
 @pytest.mark.parametrize("kind", ["operator_triggered", "manual"])
 async def test_a_run_that_another_dag_triggers_is_periodic_so_that_rules_watch_it(airflow, watch, run, kind):
-    airflow.runs[airflow.run("d", DUE + 60, kind)]["triggered_by"] = "operator"
+    airflow.runs[airflow.run("d", DUE + 60, "manual")] |= {"run_type": kind, "triggered_by": "operator"}
     await watch.poll()
     assert [record.key.type for record in watch.instances("d.a")] == [InstanceType.PERIODIC] * 2
 
