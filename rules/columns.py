@@ -1,7 +1,7 @@
 """Keys, attempts, reports and stored instances as parallel arrays: a million take a few calls, not a few each."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import repeat
 from math import nan
 from operator import is_not, truth
@@ -26,12 +26,13 @@ _NO_ATTEMPT = Attempt()
 @dataclass(frozen=True)
 class Columns:
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(next(iter(vars(self).values())))
 
     def __getitem__(self, picked: Mask | Rows | slice) -> Self:
-        if isinstance(picked, np.ndarray) and picked.dtype == bool and picked.all():
-            return self
-        return type(self)(*(getattr(self, column.name)[picked] for column in fields(self)))
+        return type(self)(*[column[picked] for column in vars(self).values()])
+
+    def where(self, is_kept: Mask) -> Self:
+        return self if np.count_nonzero(is_kept) == len(is_kept) else self[is_kept]
 
 
 @dataclass(frozen=True)

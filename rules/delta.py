@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
+from rules.columns import Rows
 from rules.graph import GraphDelta
 from rules.model import InstanceKey, Sample
 
@@ -26,10 +27,9 @@ class Delta:
     unfinished: list[int] = field(default_factory=list)  # no longer so
     adopted: list[int] = field(default_factory=list)  # plans that gained a run
 
-    def reshape(self, nodes: ArrayLike, days: ArrayLike, *, unsettles: bool = True) -> None:
+    def reshape(self, nodes: Rows, days: NDArray[np.integer], *, unsettles: bool = True) -> None:
         """Each node has gained or lost a row on its day."""
-        nodes, days = np.broadcast_arrays(nodes, days)
-        latest_first = np.argsort(-days, kind="stable")
+        latest_first = days.argsort(kind="stable")[::-1]
         first_days = dict(zip(nodes[latest_first].tolist(), days[latest_first].tolist(), strict=True))
         for known in (self.reshaped, self.unsettled) if unsettles else (self.reshaped,):
             earlier = {node: known[node] for node in known.keys() & first_days.keys() if known[node] < first_days[node]}

@@ -78,6 +78,7 @@ class Instances:
     def __init__(self) -> None:
         self._arrays: dict[str, NDArray[Any]] = {}
         self._grow(0)
+        self._used = dict(self._arrays)
         self.run: list[str] = []
         self.attempt_id: list[str] = []
         # What few rows have.
@@ -96,7 +97,7 @@ class Instances:
 
     def column(self, name: str) -> NDArray[Any]:
         """A column, cut to the rows that have ever been used."""
-        return self._arrays[name][: len(self.run)]
+        return self._used[name]
 
     def unfinished(self) -> list[int]:
         status = self.column("status")
@@ -293,6 +294,8 @@ class Instances:
         self.attempt_id += [""] * more
         if len(self.run) > len(self.node):
             self._grow(max(_FIRST_CAPACITY, len(self.run) * 3 // 2))
+        if more:
+            self._used = {name: whole[: first + more] for name, whole in self._arrays.items()}
         return np.concatenate([np.array(reused, np.intp), np.arange(first, first + more)])
 
     def _grow(self, capacity: int) -> None:
@@ -304,8 +307,9 @@ class Instances:
 
 
 def days_of(moments: Times, zone: ZoneInfo) -> NDArray[np.int32]:
-    distinct, which = np.unique(moments, return_inverse=True)
-    return np.array([day_of(moment, zone) for moment in distinct.tolist()], np.int32)[which]
+    each = moments.tolist()
+    days = {moment: day_of(moment, zone) for moment in set(each)}
+    return np.fromiter(map(days.__getitem__, each), np.int32, len(each))
 
 
 def _pairs(rows: Rows, values: NDArray[Any], chosen: Mask | None = None) -> Iterable[tuple[int, Any]]:

@@ -1,6 +1,7 @@
 """Merging a source's reports into the instances."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from operator import ne
@@ -16,6 +17,7 @@ from rules.model import DONE, FAILED, NO_ROW, PENDING, RUNNING, WATCH_WINDOW, In
 
 MESSAGE_LIMIT = 8000
 _LAST_TIME = float(2**37)  # past the year 6000
+_PENDING, _RUNNING, _FAILED = PENDING.value, RUNNING.value, FAILED.value  # NumPy is slow to read an enum
 
 Refuse = Callable[[str, Exception], None]
 """Is told the node of a report that makes no sense, and why."""
@@ -35,14 +37,14 @@ def in_columns(reports: Sequence[Report], refuse: Refuse) -> Iterator[Reports]:
 
 def sound(reports: Reports, refuse: Refuse) -> Reports:
     keys, attempts = reports.keys, reports.attempts
-    moments = np.stack([attempts.queued, attempts.started, attempts.ended, keys.scheduled])
+    moments = np.array([attempts.queued, attempts.started, attempts.ended, keys.scheduled])
     is_wrong = ((moments < 0) | (moments >= _LAST_TIME)).any(0) | np.isnan(keys.scheduled) | (keys.part < 0)
     for name in keys.node[is_wrong].tolist():
         refuse(name, ValueError("its times or its part are impossible"))
     # The end of a log says why it failed, so a long message loses its start.
     has_message = attempts.message.astype(bool)
     attempts.message[has_message] = [message[-MESSAGE_LIMIT:] for message in attempts.message[has_message].tolist()]
-    return reports[~is_wrong]
+    return reports.where(~is_wrong)
 
 
 class Intake:
@@ -53,25 +55,26 @@ class Intake:
 
     def merge(self, nodes: Rows, reports: Reports) -> None:
         """As if one after another: an instance's second report goes in a second round, and so on."""
-        for picked in _rounds(nodes, reports.keys):
-            self._merge(nodes[picked], reports[picked])
+        rounds = [(nodes[places], reports[places]) for places in _rounds(nodes, reports.keys)]
+        for each in rounds or [(nodes, reports)]:
+            self._merge(*each)
 
     def _merge(self, nodes: Rows, told: Reports) -> None:
         """Each report is of another instance."""
         column = self._rows.column
         rows, is_new = self._rows_for(nodes, told.keys)
         is_dated = is_new | self._merge_attempts(rows, told)
-        before = np.where(column("derived")[rows], PENDING.value, column("status")[rows])
+        before = np.where(column("derived")[rows], _PENDING, column("status")[rows])
         status = np.where(told.status, told.status, self._status_of_latest_attempt(rows))
         has_upstream = is_given(told.upstream)
         # A report that only says "it exists" has nothing to add to what is known.
         says_more = is_new | told.has_attempt | (told.status > 0) | has_upstream
         has_moved = says_more & (status != before)
 
-        self._touch(rows[is_dated], self._recorded_at(rows[is_dated]))
-        self._touch(rows[has_moved & ~is_dated], self._now)
+        has_changed = is_dated | has_moved
+        self._touch(rows[has_changed], np.where(is_dated, self._recorded_at(rows), self._now)[has_changed])
         self._set_status(rows[has_moved], before[has_moved], status[has_moved])
-        has_changed, noted = is_dated | has_moved, self._rows.note
+        noted = self._rows.note
         has_note = told.note.astype(bool) | (truths(map(noted.get, rows.tolist())) if noted else False)
         for place in np.flatnonzero(says_more & (has_note | has_upstream)).tolist():
             has_changed[place] |= self._annotate(int(rows[place]), told.note[place], told.upstream[place])
@@ -83,13 +86,13 @@ class Intake:
         """Each instance's row, and whether this is the source's first word of it."""
         rows, is_new = np.full(len(keys), NO_ROW), np.ones(len(keys), bool)
         may_exist = keys.scheduled <= self._rows.last_scheduled(nodes)
-        if may_exist.any():
+        if np.count_nonzero(may_exist):
             columns = nodes, keys.scheduled, keys.run, keys.type, keys.part
             rows[may_exist], is_new[may_exist] = zip(
                 *map(self._claim, *(column[may_exist].tolist() for column in columns)), strict=True
             )
-        if (is_missing := rows == NO_ROW).any():
-            nodes, keys = nodes[is_missing], keys[is_missing]
+        if np.count_nonzero(is_missing := rows == NO_ROW):
+            nodes, keys = nodes[is_missing], keys.where(is_missing)
             days = days_of(keys.scheduled, self._zone)
             rows[is_missing] = self._rows.add(nodes, keys.scheduled, days, keys)
             self._delta.reshape(nodes, days)
@@ -115,17 +118,18 @@ class Intake:
         """Whose attempts have changed."""
         is_later = told.has_attempt & (self._rows.column("tries")[rows] > 0)
         has_changed = told.has_attempt & ~is_later
-        self._rows.set_attempts(rows[has_changed], 1, told.attempts[has_changed])
-        if is_later.any():
-            known = joined(*self._rows.attempts_of(rows[is_later]))
-            merged = list(map(merge_attempt, known, told.attempts[is_later].each()))
+        if len(first := rows[has_changed]):
+            self._rows.set_attempts(first, 1, told.attempts.where(has_changed))
+        if len(later := rows[is_later]):
+            known = joined(*self._rows.attempts_of(later))
+            merged = list(map(merge_attempt, known, told.attempts.where(is_later).each()))
             has_changed[is_later] = differs = truths(map(ne, merged, known))
-            self._rows.set_attempts(rows[is_later][differs], *split(list(compress(merged, differs.tolist()))))
+            self._rows.set_attempts(later[differs], *split(list(compress(merged, differs.tolist()))))
         return has_changed
 
     def _status_of_latest_attempt(self, rows: Rows) -> Small:
         outcome, started = self._rows.column("outcome")[rows], self._rows.column("started")[rows]
-        return np.where(outcome, outcome, np.where(np.isnan(started), PENDING.value, RUNNING.value))
+        return np.where(outcome, outcome, np.where(np.isnan(started), _PENDING, _RUNNING))
 
     def _recorded_at(self, rows: Rows) -> Times:
         """By the latest attempt's own times, so that imported history stays old."""
@@ -135,18 +139,18 @@ class Intake:
             moments = np.where(times > 0, times, moments)
         return moments
 
-    def _touch(self, rows: Rows, moments: Times | float) -> None:
+    def _touch(self, rows: Rows, moments: Times) -> None:
         changed, watched_until = self._rows.column("changed"), self._rows.column("watched_until")
         changed[rows] = latest = np.fmax(changed[rows], np.minimum(moments, self._now))
         watched_until[rows] = np.maximum(watched_until[rows], latest + WATCH_WINDOW)
 
     def _set_status(self, rows: Rows, before: Small, status: Small) -> None:
         column = self._rows.column
-        column("status")[rows], column("derived")[rows] = status, status == PENDING.value
+        column("status")[rows], column("derived")[rows] = status, status == _PENDING
         column("waits_on")[rows] = NO_ROW
         is_done, was_done = status >= DONE, before >= DONE
-        self._delta.finished += rows[is_done | (status == FAILED.value)].tolist()
-        self._delta.unfinished += rows[(was_done | (before == FAILED.value)) & ~is_done].tolist()
+        self._delta.finished += rows[is_done | (status == _FAILED)].tolist()
+        self._delta.unfinished += rows[(was_done | (before == _FAILED)) & ~is_done].tolist()
         for row in rows[was_done & ~is_done].tolist():
             self._rows.undone[row] = self._rows.changed[row]
 
@@ -163,15 +167,14 @@ class Intake:
         return has_changed
 
 
-def _rounds(nodes: Rows, keys: Keys) -> list[Rows | slice]:
-    if np.bincount(nodes).max(initial=0) <= 1:
-        return [slice(None)]
-    runs = keys.run.tolist()
-    numbers = {run: number for number, run in enumerate(dict.fromkeys(runs))}
-    identity = np.fromiter(map(numbers.__getitem__, runs), int, len(runs)), keys.part, keys.type, keys.scheduled, nodes
-    order = np.lexsort(identity)
-    is_first, places = np.ones(len(order), bool), np.arange(len(order))
-    is_first[1:] = np.any([column[order[1:]] != column[order[:-1]] for column in identity], axis=0)
-    turn = np.empty_like(places)
-    turn[order] = places - np.maximum.accumulate(places * is_first)
-    return [*np.split(np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1])]
+def _rounds(nodes: Rows, keys: Keys) -> list[Rows]:
+    """The places of each round's reports. None are given where one round takes them all."""
+    if len(set(nodes.tolist())) == len(nodes):
+        return []
+    seen: dict[tuple[object, ...], int] = {}
+    rounds = defaultdict[int, list[int]](list)
+    columns = nodes, keys.scheduled, keys.run, keys.type, keys.part
+    for place, instance in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
+        seen[instance] = turn = seen.get(instance, 0) + 1
+        rounds[turn].append(place)
+    return list(map(np.array, rounds.values())) if len(rounds) > 1 else []

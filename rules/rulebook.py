@@ -149,7 +149,9 @@ class Rulebook:
         return rows.type[row] in rule.types and rule.watches_day(rows.day[row])
 
     def _judge_instances(self) -> list[Finding]:
-        rows, findings = self._rows_to_judge(), []
+        if not (rows := self._rows_to_judge()):
+            return []
+        findings = []
         # An alerted row that no rule states anything about any longer has an alert to end.
         unconfirmed = {name: lost for name, alerted in self._alerted.items() if (lost := alerted & rows)}
         tries, graph = self._snapshot.instances.tries, self._snapshot.graph

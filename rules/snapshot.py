@@ -150,10 +150,10 @@ class Snapshot:
         kept = Records.of(list(records))
         found = map(self.graph.find, kept.keys.node.tolist())
         nodes = np.array([-1 if node is None else node for node in found], np.intp)
-        nodes, kept = nodes[nodes >= 0], kept[nodes >= 0]
+        nodes, kept = nodes[nodes >= 0], kept.where(nodes >= 0)
         added = self.instances.load(nodes, kept, self.zone)
         self.delta.changed.update(added[self.instances.column("status")[added] < DONE].tolist())
-        self.delta.reshape(nodes, 0)
+        self.delta.reshape(nodes, np.zeros_like(nodes))
 
     def set_zone(self, zone: ZoneInfo) -> None:
         """Another zone cuts the days elsewhere."""
@@ -161,7 +161,8 @@ class Snapshot:
             self.zone = zone
             self.instances.set_days(zone)
             self.delta.graph.rescheduled.update(self.graph)
-            self.delta.reshape(list(self.graph), 0)
+            nodes = np.fromiter(self.graph, np.intp)
+            self.delta.reshape(nodes, np.zeros_like(nodes))
             self.delta.changed.update(self.instances.unfinished())
 
     def begin(self, now: float) -> None:
@@ -197,10 +198,10 @@ class Snapshot:
             return
         scheduled, column = np.array(times, float), self.instances.column
         days = days_of(scheduled, self.zone)
-        rows = self.instances.add(np.array(nodes), scheduled, days)
+        rows = self.instances.add(owners := np.array(nodes), scheduled, days)
         frozen = rows[[self.graph.nodes[node].paused for node in nodes]]
         column("status")[frozen], column("derived")[frozen] = FROZEN.value, False
-        self.delta.reshape(nodes, days)
+        self.delta.reshape(owners, days)
         self.delta.changed.update(rows.tolist())
 
     def lapse(self, row: int, moment: float) -> None:
@@ -244,4 +245,4 @@ class Snapshot:
             reports = sound(told, refuse)
             nodes = self.graph.declare(changes.source, reports.keys.node.tolist(), self.delta.graph)
             is_own = nodes >= 0  # see `Graph.clashes`
-            intake.merge(nodes[is_own], reports[is_own])
+            intake.merge(nodes[is_own], reports.where(is_own))

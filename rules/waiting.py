@@ -41,8 +41,8 @@ class Waiting:
             delta.repaired.update((rows.node[row], *children[rows.node[row]]))
             found.update(other for other in self._below(row) if runs[other] == runs[row])
         # An instance watches just one of its unfinished ancestors, and looks further only when that one ends.
-        for row, node in zip(delta.finished, rows.column("node")[delta.finished].tolist(), strict=True):
-            if children[node]:
+        for row in delta.finished:
+            if children[rows.node[row]]:
                 found.update(other for other in self._below(row) if waits_on[other] == row)
         return found
 

@@ -61,7 +61,8 @@ def entries_of(outcome: Outcome) -> list[Entry]:
     entries = []
     for kind in _KINDS:
         items = list(outcome.memory.items()) if kind == "memory" else getattr(outcome, kind)
-        entries += [Entry(kind, len(chunk), records.pack(chunk)) for chunk in records.chunks(items)]
+        if items:
+            entries += [Entry(kind, len(chunk), records.pack(chunk)) for chunk in records.chunks(items)]
     return entries
 
 
