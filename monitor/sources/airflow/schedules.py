@@ -37,6 +37,8 @@ def still_holds(schedule: Schedule | None, dag: Dag) -> bool:
     due, pattern = _next_due(dag), _pattern(dag)
     if schedule is None or due is None:
         return schedule is None and due is None
+    if schedule.start is None:  # a stored one that came from the config's `expected`
+        return False
     if schedule.end is not None:
         return schedule.end == due or bool(dag.is_paused)
     if pattern is None or (pattern.cron, pattern.every) != (schedule.cron, schedule.every):

@@ -63,6 +63,14 @@ async def test_a_baseline_on_one_that_is_not_expected_is_reported_until_it_is(ai
     assert watch.nodes()["report.write"].schedule is None
 
 
+async def test_one_that_is_given_that_very_timetable_is_still_planned(airflow, watch, trigger):
+    await watch.open()
+    airflow.dag("report", "write", summary="0 2 * * *")
+    expect(airflow, watch)
+    await watch.open()
+    assert watch.nodes()["report.write"].schedule.start == DUE + DAY
+
+
 async def test_only_the_first_run_is_dated_back_also_after_a_restart_and_in_history(airflow, watch, trigger):
     airflow.now -= 5 * DAY
     airflow.end(airflow.run("report", DUE - 5 * DAY + 900, "manual"), "success")
