@@ -94,8 +94,9 @@ async def measure(running: Running) -> dict[str, list[float]]:
                 started = time.perf_counter()
                 async with session.request("POST" if body else "GET", path, json=body) as response:
                     answer = await response.read()
-                times[name].append(1000 * (time.perf_counter() - started))
-                if response.status != 200:
+                if response.status == 200:
+                    times[name].append(1000 * (time.perf_counter() - started))
+                elif b"no forecast" not in answer:  # what-if, until the first one is made
                     raise SystemExit(f"{path} answered {response.status}: {answer[-1000:]!r}")
             if time.monotonic() > until:
                 break
