@@ -2,7 +2,7 @@
 
 from math import inf
 
-from rules.model import PENDING, RUNNING, Attempt, Status
+from rules.model import Attempt
 
 
 def merge_attempt(known: tuple[Attempt, ...], new: Attempt) -> tuple[Attempt, ...]:
@@ -17,15 +17,6 @@ def merge_attempt(known: tuple[Attempt, ...], new: Attempt) -> tuple[Attempt, ..
     else:
         attempts.append(new)
     return tuple(sorted(attempts, key=_order))
-
-
-def status_after(attempt: Attempt | None) -> Status:
-    """The status of an instance whose latest attempt this is."""
-    if attempt is None:
-        return PENDING
-    if attempt.outcome is not None:
-        return attempt.outcome
-    return PENDING if attempt.started_at is None else RUNNING
 
 
 def _same(old: Attempt, new: Attempt) -> bool:

@@ -192,6 +192,12 @@ def is_given(values: Objects) -> Mask:
     return truths(map(is_not, values.tolist(), repeat(None)))
 
 
+def pairs(rows: Rows, values: NDArray[Any], chosen: Mask | None = None) -> Iterable[tuple[int, Any]]:
+    """Each chosen row with its value. By default, those whose value is not empty are chosen."""
+    chosen = values.astype(bool) if chosen is None else chosen
+    return zip(rows[chosen].tolist(), values[chosen].tolist(), strict=True)
+
+
 def _or_none(moments: Times) -> list[float | None]:
     known, is_known = blanks(len(moments), None), ~np.isnan(moments)
     known[is_known] = moments[is_known]

@@ -12,8 +12,9 @@ import numpy as np
 from rules.attempts import merge_attempt
 from rules.columns import Keys, Mask, Reports, Rows, Small, Times, is_given, joined, split, truths
 from rules.delta import Delta
-from rules.instances import Instances, days_of
+from rules.instances import Instances
 from rules.model import DONE, FAILED, NO_ROW, PENDING, RUNNING, WATCH_WINDOW, InstanceKey, Report
+from rules.table import days_of
 
 MESSAGE_LIMIT = 8000
 _LAST_TIME = float(2**37)  # past the year 6000

@@ -11,7 +11,7 @@ import numpy as np
 from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, objects
 from rules.delta import Delta
 from rules.graph import Graph
-from rules.instances import NO_ROW, Instances, days_of
+from rules.instances import NO_ROW, Instances
 from rules.intake import Intake, in_columns, sound
 from rules.mishaps import Mishaps
 from rules.model import (
@@ -29,6 +29,7 @@ from rules.model import (
 )
 from rules.pairing import Pairing
 from rules.source_state import SourceState
+from rules.table import days_of
 from rules.waiting import Waiting
 
 T = TypeVar("T")

@@ -15,7 +15,6 @@ from monitor.recording import cells
 from monitor.recording.cells import guarded
 from monitor.recording.rows import Table
 from monitor.recording.tables import EDGES, EVERY, HANDLING, NODES, RESOURCES, RUNS, TABLES
-from rules.attempts import status_after
 from rules.calendar import iso
 from rules.model import (
     FAILURES,
@@ -130,7 +129,7 @@ def _attempts_that_show(instance: Instance) -> Sequence[Attempt]:
         return instance.attempts
     *earlier, latest = instance.attempts or (Attempt(),)
     status, changed = instance.status, max(instance.changed_at, latest.ended_at or latest.began_at or 0)
-    if status == status_after(latest) or (status <= Status.RUNNING and not latest.outcome):
+    if status == latest.outcome or (status <= Status.RUNNING and not latest.outcome):
         return [*earlier, latest]
     if status <= Status.RUNNING:  # it was cleared
         return [*earlier, latest, Attempt(queued_at=changed, started_at=changed if status == Status.RUNNING else None)]

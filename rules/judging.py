@@ -1,0 +1,137 @@
+"""Judging the instances that a tick changed, or whose deadline has come, by the rules that watch them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from rules.findings import AlertKey, Finding, instance_alert_keys
+from rules.instances import Instances
+from rules.model import DONE, FROZEN, RUNNING, InstanceKey
+from rules.snapshot import Snapshot
+from rules.timetable import Timetable
+from rules.triggers.base import Fault, InstanceRule, Rule
+
+
+def sees(rule: Rule, rows: Instances, row: int) -> bool:
+    """Given that it watches the node."""
+    stands_in_for_pause = rows.planned[row] and rows.status[row] == FROZEN
+    return not stands_in_for_pause and rows.type[row] in rule.types and rule.watches_day(rows.day[row])
+
+
+class InstanceJudge:
+    def __init__(self, snapshot: Snapshot, rules_of_node: Mapping[int, Sequence[InstanceRule]]) -> None:
+        """Nodes with the same rules should share one sequence: their instances are then judged together."""
+        self._snapshot, self._rules_of_node = snapshot, rules_of_node
+        self.alerted = defaultdict[str, set[int]](set)  # by rule: the rows that may have an open alert
+        self._deadlines = defaultdict[str, Timetable[int]](Timetable)  # by source: each has its own clock
+        self._on_stale_data: set[int] = set()
+
+    def configure(self, rules: Mapping[str, Rule]) -> None:
+        self._rules = rules
+        self._any_reads_siblings = any(isinstance(it, InstanceRule) and it.reads_siblings for it in rules.values())
+        for name in self.alerted.keys() - rules.keys():
+            del self.alerted[name]
+
+    def evaluate(self, edited: Collection[str], reselected: Collection[int]) -> list[Finding]:
+        """`reselected` are the nodes whose rules have changed."""
+        if not (todo := self._rows_to_judge(reselected)):
+            return []
+        rows, findings = self._snapshot.instances, []
+        unwatched = {name: alerted & todo for name, alerted in self.alerted.items() if not alerted.isdisjoint(todo)}
+        for alike in self._in_alike_groups(todo):
+            first = alike[0]
+            for rule in self._rules_of_node.get(rows.node[first], ()):
+                if (rows.tries[first] or rule.judges_untried) and sees(rule, rows, first):
+                    faults, sound = self._judge(rule, alike)
+                    findings += self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in edited)
+                    if rule.name in unwatched:
+                        unwatched[rule.name].difference_update(alike)
+        for name, lost in unwatched.items():  # that a rule no longer watches an instance is no recovery
+            findings += self._end(self._rules[name], sorted(lost), quietly=True)
+        return findings
+
+    def _rows_to_judge(self, reselected: Collection[int]) -> set[int]:
+        snapshot, rows = self._snapshot, self._snapshot.instances
+        todo = set(snapshot.delta.changed)
+        for name, deadlines in self._deadlines.items():
+            todo.update(deadlines.pop_due(snapshot.source(name).read_at))
+        # A done instance that has not changed has nothing new to say, whichever rules now watch it.
+        reshaped = filter(self._reads_siblings, snapshot.delta.reshaped) if self._any_reads_siblings else ()
+        status = rows.status
+        todo.update(row for node in (*reselected, *reshaped) for row in rows.of_node(node) if status[row] < DONE)
+        if reselected:
+            todo.update(*self.alerted.values())
+        # On stale data nothing opens and nothing ends, so those rows wait for their source.
+        if snapshot.delta.recovered:
+            todo, self._on_stale_data = todo | self._on_stale_data, set()
+        if stale := {name for name, source in snapshot.sources.items() if source.is_stale}:
+            waiting = {row for row in todo if snapshot.graph.source[rows.node[row]] in stale}
+            self._on_stale_data |= waiting
+            todo -= waiting
+        return todo
+
+    def _reads_siblings(self, node: int) -> bool:
+        return any(rule.reads_siblings for rule in self._rules_of_node.get(node, ()))
+
+    def _in_alike_groups(self, chosen: set[int]) -> Iterable[list[int]]:
+        """Rows that share their source, and all that decides which rules see them."""
+        column, rows = self._snapshot.instances.column, np.sort(np.fromiter(chosen, np.intp, len(chosen)))
+        rows = rows[column("status")[rows] > 0]
+        nodes = column("node")[rows].tolist()
+        traits = zip(
+            map(id, map(self._rules_of_node.get, nodes)),
+            map(self._snapshot.graph.source.__getitem__, nodes),
+            (column("day")[rows] * 4 + column("type")[rows]).tolist(),
+            np.where(column("planned")[rows], -column("status")[rows], column("tries")[rows] > 0).tolist(),
+            strict=True,
+        )
+        groups = defaultdict[object, list[int]](list)
+        for row, shared in zip(rows.tolist(), traits, strict=True):
+            groups[shared].append(row)
+        return groups.values()
+
+    def _judge(self, rule: InstanceRule, alike: list[int]) -> tuple[dict[int, Fault], list[int]]:
+        """The rows with a fault, and those that had an alert and have none."""
+        snapshot, rows, alerted = self._snapshot, self._snapshot.instances, self.alerted[rule.name]
+        source_name = snapshot.graph.source[rows.node[alike[0]]]
+        source, deadline, judge = snapshot.sources[source_name], rule.deadline, rule.judge
+        faults, sound = {}, []
+        for row in alike:
+            try:
+                if (passed := deadline(snapshot, row)) is not None:
+                    snapshot.watch_past(row, passed)
+                    if passed > source.read_at:
+                        self._deadlines[source_name].add(passed, row)
+                        passed = None
+                # The window is judged as of the previous read, so that what happened during an outage is told.
+                if rows.watched_until[row] > source.read_before or rows.status[row] == RUNNING or row in alerted:
+                    if fault := judge(snapshot, row, passed):
+                        faults[row] = fault
+                    elif row in alerted:
+                        sound.append(row)
+            except Exception as error:
+                snapshot.mishaps.note(f'rule "{rule.name}"', error)
+        return faults, sound
+
+    def _state(self, rule: Rule, faults: dict[int, Fault]) -> list[Finding]:
+        if not faults:
+            return []
+        alerted = self.alerted[rule.name]
+        alerted.difference_update(faults)
+        alerted.update([row for row, fault in faults.items() if fault.ended_at is None])
+        return [
+            Finding(key, it.began_at, it.ended_at, it.recurred_at, instance, row, it.facts, it.rerunning)
+            for key, instance, row, it in zip(*self._keys(rule, faults), faults, faults.values(), strict=True)
+        ]
+
+    def _end(self, rule: Rule, rows: list[int], *, quietly: bool) -> list[Finding]:
+        if not rows:
+            return []
+        self.alerted[rule.name].difference_update(rows)
+        keys = self._keys(rule, [row for row in rows if self._snapshot.instances.status[row]])
+        return [Finding(key, instance=instance, quietly=quietly) for key, instance in zip(*keys, strict=True)]
+
+    def _keys(self, rule: Rule, rows: Collection[int]) -> tuple[list[AlertKey], list[InstanceKey]]:
+        instances = self._snapshot.keys(np.fromiter(rows, np.intp, len(rows))).each()
+        return instance_alert_keys(rule.name, rule.trigger, instances), instances

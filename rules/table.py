@@ -1,0 +1,229 @@
+"""Instances, one to a row of parallel arrays, and each node's rows in order of time.
+
+Each column is a memoryview, because indexing one gives a plain number quickly; `column` gives it whole, as an array.
+Adding rows may replace the columns, and a removed row's number is used again.
+"""
+
+import sys
+from array import array
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from math import inf, nan
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rules.calendar import day_of
+from rules.columns import (
+    Keys,
+    Rows,
+    Times,
+    pairs,
+)
+from rules.model import DONE, NO_ROW, PENDING, PERIODIC, WATCH_WINDOW, InstanceKey
+
+_FIRST_CAPACITY = 1024
+_NO_ROWS: Sequence[int] = ()
+# name: type, and the value in an unused row
+_COLUMNS: dict[str, tuple[str, float]] = {
+    "node": ("i4", 0),
+    "scheduled": ("f8", nan),
+    "day": ("i4", 0),
+    "type": ("i1", 0),
+    "part": ("i4", 0),
+    "status": ("i1", 0),
+    "derived": ("i1", 0),
+    "planned": ("i1", 0),
+    "waits_on": ("i4", NO_ROW),
+    "tries": ("i4", 0),
+    "queued": ("f8", nan),
+    "started": ("f8", nan),
+    "ended": ("f8", nan),
+    "outcome": ("i1", 0),
+    "changed": ("f8", nan),
+    "watched_until": ("f8", nan),
+}
+
+
+class DayRuns(NamedTuple):
+    """A node's instances of one day and type."""
+
+    day: int
+    type: int
+    rows: Sequence[int]
+    times: Sequence[float]  # each once, so mapped siblings count as one
+
+
+class Table:
+    node: "memoryview[int]"
+    scheduled: "memoryview[float]"
+    day: "memoryview[int]"
+    type: "memoryview[int]"
+    part: "memoryview[int]"
+    status: "memoryview[int]"  # 0 in an unused row
+    derived: "memoryview[int]"  # the status follows from the graph and the clock, not from the source
+    planned: "memoryview[int]"  # the source has no row for it yet
+    waits_on: "memoryview[int]"  # one unfinished upstream row of a derived `not_started` instance
+    tries: "memoryview[int]"
+    # The latest attempt. A time that it lacks is NaN, and so is false in every comparison.
+    queued: "memoryview[float]"
+    started: "memoryview[float]"
+    ended: "memoryview[float]"
+    outcome: "memoryview[int]"
+    changed: "memoryview[float]"
+    watched_until: "memoryview[float]"
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._grow(0)
+        self._used = dict(self._arrays)
+        self.run: list[str] = []
+        self.attempt_id: list[str] = []
+        self._last_scheduled: Times = np.empty(0)  # by node
+        self._by_node: defaultdict[int, array[int]] = defaultdict(partial(array, "i"))
+        self._last_asked: dict[int, DayRuns] = {}  # by node: pairing asks for the same day again and again
+        self._free: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self.run) - len(self._free)
+
+    def column(self, name: str) -> NDArray[Any]:
+        """A column, cut to the rows that have ever been used."""
+        return self._used[name]
+
+    def unfinished(self) -> list[int]:
+        status = self.column("status")
+        rows: list[int] = np.flatnonzero((status > 0) & (status < DONE)).tolist()
+        return rows
+
+    def of_node(self, node: int) -> Sequence[int]:
+        """In order of scheduled time."""
+        return self._by_node.get(node, _NO_ROWS)
+
+    def on_day(self, node: int, day: int, instance_type: int) -> list[int]:
+        rows, day_of, types = self.of_node(node), self.day.__getitem__, self.type
+        first = bisect_left(rows, day, key=day_of)
+        return [row for row in rows[first : bisect_right(rows, day, first, key=day_of)] if types[row] == instance_type]
+
+    def runs_on(self, node: int, day: int, instance_type: int) -> DayRuns:
+        runs = self._last_asked.get(node)
+        if runs is None or runs.day != day or runs.type != instance_type:
+            rows = self.on_day(node, day, instance_type)
+            times = array("d", dict.fromkeys(map(self.scheduled.__getitem__, rows)))
+            runs = self._last_asked[node] = DayRuns(day, instance_type, array("i", rows), times)
+        return runs
+
+    def set_days(self, zone: ZoneInfo) -> None:
+        used = self.column("status") > 0
+        self.column("day")[used] = days_of(self.column("scheduled")[used], zone)
+        self._last_asked.clear()
+
+    def at(self, node: int, scheduled: float) -> Sequence[int]:
+        rows = self._by_node.get(node)
+        if not rows or self.scheduled[rows[-1]] < scheduled:
+            return _NO_ROWS
+        if len(rows) == 1:
+            return rows[:] if self.scheduled[rows[0]] == scheduled else _NO_ROWS
+        time_of = self.scheduled.__getitem__
+        first = bisect_left(rows, scheduled, key=time_of)
+        return rows[first : bisect_right(rows, scheduled, first, key=time_of)]
+
+    def latest_before(self, node: int, moment: float, instance_type: int, *, inclusive: bool = False) -> list[int]:
+        """The node's latest instance of a type scheduled before `moment`, with its mapped siblings."""
+        rows, scheduled, types = self.of_node(node), self.scheduled, self.type
+        end = (bisect_right if inclusive else bisect_left)(rows, moment, key=scheduled.__getitem__)
+        for position in reversed(range(end)):
+            if types[rows[position]] == instance_type:
+                return [row for row in self.at(node, scheduled[rows[position]]) if types[row] == instance_type]
+        return []
+
+    def is_first_of_day(self, row: int) -> bool:
+        rows = self._by_node[self.node[row]]
+        return rows[0] == row or self.day[rows[rows.index(row) - 1]] != self.day[row]
+
+    def ordinal(self, row: int) -> int:
+        """Which of its node's instances that day it is, from 1. Mapped siblings share a number."""
+        return bisect_right(self.runs_on(self.node[row], self.day[row], self.type[row]).times, self.scheduled[row])
+
+    def find(self, node: int, key: InstanceKey) -> int:
+        _, scheduled, run, instance_type, part = key
+        for row in self.at(node, scheduled):
+            if self.part[row] == part and self.run[row] == run and self.type[row] == instance_type:
+                return row
+        return NO_ROW
+
+    def last_scheduled(self, nodes: Rows) -> Times:
+        """For each node, a time that none of its rows is scheduled after."""
+        if (more := nodes.max(initial=0) + 1 - len(self._last_scheduled)) > 0:
+            self._last_scheduled = np.append(self._last_scheduled, np.full(more + len(self._last_scheduled), -inf))
+        return self._last_scheduled[nodes]
+
+    def add(self, nodes: Rows, scheduled: Times, days: ArrayLike, keys: Keys | None = None) -> Rows:
+        """New rows that are `pending`, with no attempt. Without `keys` they are plans."""
+        rows, column = self._take_rows(len(nodes)), self.column
+        column("node")[rows], column("scheduled")[rows], column("day")[rows] = nodes, scheduled, days
+        column("status")[rows], column("derived")[rows] = PENDING.value, True
+        column("watched_until")[rows] = scheduled + WATCH_WINDOW
+        if keys is None:
+            column("type")[rows], column("planned")[rows] = PERIODIC.value, True
+        else:
+            column("type")[rows], column("part")[rows] = keys.type, keys.part
+            for row, run in pairs(rows, keys.run):
+                self.run[row] = sys.intern(run)
+        self._index(nodes, rows, scheduled)
+        return rows
+
+    def remove(self, rows: Sequence[int]) -> None:
+        gone = set(rows)
+        indices = np.asarray(rows, np.intp)
+        nodes = np.unique(self.column("node")[indices]).tolist()
+        for name, (_, blank) in _COLUMNS.items():
+            self.column(name)[indices] = blank
+        for node in nodes:
+            own = self._by_node[node]
+            own[:] = array("i", filter(self.status.__getitem__, own))
+            self._last_asked.pop(node, None)
+        for row in gone:
+            self.run[row] = self.attempt_id[row] = ""
+        self._free += sorted(gone, reverse=True)
+
+    def _index(self, nodes: Rows, rows: Rows, scheduled: Times) -> None:
+        in_time, by_node, time_of = np.argsort(scheduled, kind="stable"), self._by_node, self.scheduled.__getitem__
+        nodes, rows, scheduled = nodes[in_time], rows[in_time], scheduled[in_time]
+        is_last = scheduled >= self.last_scheduled(nodes)
+        for node, row in zip(nodes[~is_last].tolist(), rows[~is_last].tolist(), strict=True):
+            insort(by_node[node], row, key=time_of)
+        for node, row in zip(nodes[is_last].tolist(), rows[is_last].tolist(), strict=True):
+            by_node[node].append(row)
+        np.maximum.at(self._last_scheduled, nodes, scheduled)
+        for node in self._last_asked.keys() & nodes.tolist() if self._last_asked else ():
+            del self._last_asked[node]
+
+    def _take_rows(self, count: int) -> Rows:
+        reused = self._free[: -count - 1 : -1]
+        del self._free[len(self._free) - len(reused) :]
+        first, more = len(self.run), count - len(reused)
+        self.run += [""] * more
+        self.attempt_id += [""] * more
+        if len(self.run) > len(self.node):
+            self._grow(max(_FIRST_CAPACITY, len(self.run) * 3 // 2))
+        if more:
+            self._used = {name: whole[: first + more] for name, whole in self._arrays.items()}
+        return np.concatenate([np.array(reused, np.intp), np.arange(first, first + more)])
+
+    def _grow(self, capacity: int) -> None:
+        for name, (kind, blank) in _COLUMNS.items():
+            grown, old = np.full(capacity, blank, kind), self._arrays.get(name, ())
+            grown[: len(old)] = old
+            self._arrays[name] = grown
+            setattr(self, name, grown.data)
+
+
+def days_of(moments: Times, zone: ZoneInfo) -> NDArray[np.int32]:
+    each = moments.tolist()
+    days = {moment: day_of(moment, zone) for moment in set(each)}
+    return np.fromiter(map(days.__getitem__, each), np.int32, len(each))
