@@ -96,7 +96,7 @@ async def best(contender, count: int, settings: list[tuple]) -> float:
 
 async def main() -> None:
     for count in map(int, sys.argv[1:] or (10_000, 100_000)):
-        ours = await best(dawnwatch, count, [(count // parts,) for parts in (1, 4, 20)])
+        ours = await best(dawnwatch, count, [(count // parts,) for parts in (1, 4, 10, 20)])
         if not ALERTMANAGER:
             print(f"{count:,} failures: {ours:.2f} s. To compare, install prometheus-alertmanager")
             continue

@@ -1,6 +1,7 @@
 """What the schedulers look like now."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from math import inf
 from typing import Protocol, TypeVar
 from urllib.parse import quote
@@ -33,6 +34,7 @@ from rules.table import days_of
 from rules.waiting import Waiting
 
 T = TypeVar("T")
+_quoted = lru_cache(maxsize=1024)(partial(quote, safe=""))
 
 
 class Aside(Protocol):
@@ -123,9 +125,8 @@ class Snapshot:
         url = self.graph.nodes[rows.node[row]].log_url
         if not url or rows.planned[row]:
             return ""
-        for name, value in (("run", rows.run[row]), ("part", str(rows.part[row])), ("attempt", rows.attempt_id[row])):
-            url = url.replace(f"{{{name}}}", quote(value, safe=""))
-        return url
+        url = url.replace("{run}", _quoted(rows.run[row])).replace("{attempt}", _quoted(rows.attempt_id[row]))
+        return url.replace("{part}", str(rows.part[row]))
 
     def record(self, row: int) -> Instance:
         return next(iter(self.records([row])))

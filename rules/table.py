@@ -126,11 +126,11 @@ class Table:
         rows = self._by_node.get(node)
         if not rows or self.scheduled[rows[-1]] < scheduled:
             return _NO_ROWS
-        if len(rows) == 1:
-            return rows[:] if self.scheduled[rows[0]] == scheduled else _NO_ROWS
         time_of = self.scheduled.__getitem__
-        first = bisect_left(rows, scheduled, key=time_of)
-        return rows[first : bisect_right(rows, scheduled, first, key=time_of)]
+        end = len(rows) if time_of(rows[-1]) == scheduled else bisect_right(rows, scheduled, key=time_of)
+        if end < 2 or time_of(rows[end - 2]) != scheduled:  # as a rule there is one at most
+            return (rows[end - 1],) if time_of(rows[end - 1]) == scheduled else _NO_ROWS
+        return rows[bisect_left(rows, scheduled, 0, end, key=time_of) : end]
 
     def latest_before(self, node: int, moment: float, instance_type: int, *, inclusive: bool = False) -> list[int]:
         """The node's latest instance of a type scheduled before `moment`, with its mapped siblings."""
@@ -140,10 +140,6 @@ class Table:
             if types[rows[position]] == instance_type:
                 return [row for row in self.at(node, scheduled[rows[position]]) if types[row] == instance_type]
         return []
-
-    def is_first_of_day(self, row: int) -> bool:
-        rows = self._by_node[self.node[row]]
-        return rows[0] == row or self.day[rows[rows.index(row) - 1]] != self.day[row]
 
     def ordinal(self, row: int) -> int:
         """Which of its node's instances that day it is, from 1. Mapped siblings share a number."""

@@ -125,11 +125,11 @@ def _duration(seconds: float | None) -> str:
 
 def _attempts_that_show(instance: Instance) -> Sequence[Attempt]:
     """A recording has no status but its attempts', so a status that was set by hand needs an attempt to show it."""
-    if instance.attempts and instance.attempts[-1].outcome is instance.status:
+    if instance.attempts and instance.attempts[-1].outcome == instance.status:
         return instance.attempts
     *earlier, latest = instance.attempts or (Attempt(),)
     status, changed = instance.status, max(instance.changed_at, latest.ended_at or latest.began_at or 0)
-    if status == latest.outcome or (status <= Status.RUNNING and not latest.outcome):
+    if status <= Status.RUNNING and not latest.outcome:
         return [*earlier, latest]
     if status <= Status.RUNNING:  # it was cleared
         return [*earlier, latest, Attempt(queued_at=changed, started_at=changed if status == Status.RUNNING else None)]

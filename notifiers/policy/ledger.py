@@ -1,5 +1,6 @@
 """Alerts, from the findings that open and end them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
@@ -40,6 +41,7 @@ class Ledger:
             self.open[alert.key] = alert
             if alert.acknowledged_at is not None:
                 self.acknowledged[alert.id] = alert
+        self._count_topics()
 
     def apply(self, findings: Iterable[Finding], now: float, watched_since: Callable[[Finding], float]) -> None:
         """See `Finding` for what each statement means."""
@@ -80,6 +82,7 @@ class Ledger:
                 self.end(alert, ended_at, "superseded" if found.quietly else "recovered")
         self.unclosed |= opened
         self.changed |= opened
+        self.topics.update([alert.key[:3] for alert in opened.values()])
 
     def acknowledge(self, command: Acknowledge, now: float) -> None:
         alerts = [self.unclosed[id_] for id_ in command.alert_ids if id_ in self.unclosed]
@@ -112,6 +115,7 @@ class Ledger:
 
     def forget_old(self, now: float) -> None:
         self.past = {key: past for key, past in self.past.items() if past.ended_at > now - REMEMBERED_FOR}
+        self._count_topics()
 
     def take_changes(self) -> tuple[list[Alert], list[AlertEvent]]:
         self._memory.put("alerts/count", self._count)
@@ -147,6 +151,11 @@ class Ledger:
         alert.key = key
         self.open[key] = self.changed[alert.id] = alert
         return alert
+
+    def _count_topics(self) -> None:
+        expired = (key for key, past in self.past.items() if past.expired)
+        # No fewer than how many open and expired alerts each rule, kind and subject has.
+        self.topics = Counter(key[:3] for key in (*self.open, *expired))
 
     def _remember(self, alert: Alert, ended_at: float) -> None:
         self.past[alert.key] = Past(alert.faulted_at, ended_at, alert.ending == "expired")

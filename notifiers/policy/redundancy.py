@@ -14,18 +14,18 @@ from rules.snapshot import Snapshot
 
 class Redundancy:
     def __init__(self, snapshot: Snapshot, flaws: Flaws, ledger: Ledger, alerts: Iterable[Alert]) -> None:
-        self._instances, self._repeats = snapshot.instances, _Repeats(snapshot, ledger)
+        self._ledger, self._repeats = ledger, _Repeats(snapshot, ledger)
         self._consequences = _Consequences(snapshot, flaws, ledger, (it.row for it in alerts if it.row != NO_ROW))
 
     def among(self, alerts: list[Alert], recipients: tuple[Recipient, ...]) -> dict[str, Hold]:
         """Why each is redundant, by its id. They are all of one kind."""
         if alerts and alerts[0].key.kind in ("at_risk", "late"):
             return {}
-        part, is_first = self._instances.part, self._instances.is_first_of_day
-        later = [it for it in alerts if it.row != NO_ROW and (part[it.row] or not is_first(it.row))]
+        topics = self._ledger.topics
+        not_alone = [it for it in alerts if it.row != NO_ROW and (topics[it.key[:3]] > 1 or it.ended_at is not None)]
         quiet = self._consequences.rows(recipients)
         found: dict[str, Hold] = {alert.id: "consequence" for alert in alerts if alert.row in quiet} if quiet else {}
-        return found | {alert.id: "repeat" for alert in later if self._repeats.includes(alert)}
+        return found | {alert.id: "repeat" for alert in not_alone if self._repeats.includes(alert)}
 
 
 class _Repeats:
