@@ -73,12 +73,13 @@ class Learner:
     def layout(self) -> Layout:
         graph = self._snapshot.graph
         if self._changed_nodes or len(self._layout.nodes) < len(graph.nodes):
-            self._layout, self._changed_nodes = self._layout.updated(graph, self._changed_nodes), set()
+            self._layout = self._snapshot.aside(partial(self._layout.updated, graph, self._changed_nodes))
+            self._changed_nodes = set()
         return self._layout
 
     @property
     def edges(self) -> tuple[Ints, Ints]:
-        self._edges = self._edges or edges_of(self._snapshot.graph)
+        self._edges = self._edges or self._snapshot.aside(partial(edges_of, self._snapshot.graph))
         return self._edges
 
     @property

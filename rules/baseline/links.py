@@ -42,7 +42,9 @@ class Links:
         """The upstream row, done or not, and the downstream row of every edge into these rows."""
         if len(new := self.unpaired(rows)):
             cover, pairing = self._cover, self._snapshot.pairing
-            found = [cover.upstream(row) if row in cover.rows else tuple(pairing.upstream(row)) for row in new.tolist()]
+            others = [row for row in new.tolist() if row not in cover.rows]
+            paired = self._snapshot.aside(lambda: {row: tuple(pairing.upstream(row)) for row in others})
+            found = [paired[row] if row in paired else cover.upstream(row) for row in new.tolist()]
             counts = self._count[new] = np.fromiter(map(len, found), np.int32, len(new))
             self._first[new] = len(self._parents) + np.cumsum(counts) - counts
             self._parents = np.append(self._parents, np.fromiter(chain.from_iterable(found), np.int32))
