@@ -35,19 +35,14 @@ _URGENCY = (
 _IS_EVENT = "starts_with(kind, 'event_')"
 _EVENT = "kind, node, scheduled_at, ended_at IS NULL, acknowledged_at IS NULL"
 # A day comes as a few strings of bytes, since 100,000 rows would take longer to decode than all the rest of a page.
-# Each string costs PostgreSQL 10 ms, so each holds as much as one call can send: a point is two numbers.
+# Each string costs PostgreSQL 10 ms, so the numbers go in pairs, as points, and the whole ones share a float's 53 bits.
 _DAY = r"""
 SELECT string_agg(textsend(node), '\x00'), string_agg(textsend(run), '\x00'),
-    string_agg(point_send(point(scheduled_at, part)), ''),
     string_agg(point_send(point(coalesce(started_at, 'NaN'), coalesce(ended_at, 'NaN'))), ''),
-    string_agg(int8send((tries::int8 << 32) | (type::int4 << 16) | status), '')
+    string_agg(point_send(point(scheduled_at,
+        (part::int8 << 22) | (least(tries, 16383) << 8) | (type << 5) | status)), '')
 FROM instances WHERE config = $1 AND scheduled_at >= $2 AND scheduled_at < $3
 """
-_DAY_LAYOUTS = (
-    {"scheduled": ">f8", "part": ">f8"},
-    {"started": ">f8", "ended": ">f8"},
-    {"tries": ">i4", "type": ">i2", "status": ">i2"},
-)
 
 
 class StoredDay(NamedTuple):
@@ -72,14 +67,14 @@ class AlertFilter(NamedTuple):
 
 
 async def instances_between(store: Store, start: float, end: float) -> StoredDay:
-    ((nodes, runs, *strings),) = await store.pool.fetch(_DAY, store.name, start, end)
-    columns = {
-        name: np.frombuffer(sent or b"", list(layout.items()))[name].astype(kind[1:])
-        for layout, sent in zip(_DAY_LAYOUTS, strings, strict=True)
-        for name, kind in layout.items()
-    }
-    node, run = (objects([] if sent is None else sent.decode().split("\0")) for sent in (nodes, runs))
-    return StoredDay(Keys(node, columns["scheduled"], run, columns["type"], columns["part"].astype("i4")), columns)
+    ((*names, attempts, rest),) = await store.pool.fetch(_DAY, store.name, start, end)
+    node, run = (objects([] if sent is None else sent.decode().split("\0")) for sent in names)
+    started, ended = np.frombuffer(attempts or b"", ">f8").reshape(-1, 2).T.astype(float, "C")
+    scheduled, packed = np.frombuffer(rest or b"", ">f8").reshape(-1, 2).T.astype(float, "C")
+    bits = packed.astype(np.int64)
+    keys = Keys(node, scheduled, run, (bits >> 5 & 7).astype("i1"), (bits >> 22).astype("i4"))
+    whole = {"type": keys.type, "status": (bits & 31).astype("i1"), "tries": bits >> 8 & 16383}
+    return StoredDay(keys, whole | {"scheduled": scheduled, "started": started, "ended": ended})
 
 
 async def latest_instances(store: Store, nodes: Sequence[str], until: float, most: int) -> list[Instance]:

@@ -77,7 +77,7 @@ class AlertQuery(Paged, kw_only=True):
     search: Annotated[str, Meta(description="Part of the subject, whatever the case.")] = ""
     since: Annotated[str, Meta(description='Opened within this long, such as "24h".')] = ""
     grouped: Annotated[bool, Meta(description="One entry for an event, however many baselines it endangers.")] = False
-    limit: Annotated[int, Meta(ge=1, le=10_000)] = 50
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 25
 
 
 class AlertList(Struct):

@@ -30,7 +30,7 @@ from rules.model import FAILURES, Attempt, Instance, InstanceKey, InstanceType, 
 if TYPE_CHECKING:
     from monitor.engine import Engine
 
-_LISTED = 10
+_LISTED = 5
 _OF_SIBLINGS = 10_000  # alerts of the node at one time, among which are the instance's own
 _PAST_RUNS = 30
 _LOG_PATIENCE = 15
