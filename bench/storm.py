@@ -9,6 +9,8 @@ import shutil
 import sys
 import tempfile
 import time
+from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 import aiohttp
@@ -30,6 +32,7 @@ class Tally:
 
     def __init__(self, wanted: int) -> None:
         self._wanted, self._counts = wanted, {}
+        self._patience = 1 + wanted / 20_000  # seconds; a setting that is slower is nobody's best
         self.done = asyncio.get_running_loop().create_future()
 
     def take(self, body: bytes) -> None:
@@ -44,8 +47,12 @@ class Tally:
                 await send(bodies.pop())
 
         started = time.perf_counter()
-        await asyncio.gather(sender(), sender())
-        return await asyncio.wait_for(self.done, 120) - started
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience), asyncio.TaskGroup() as senders:
+                senders.create_task(sender())
+                senders.create_task(sender())
+                return await self.done - started
+        return inf
 
 
 def batches(items: list, size: int) -> list[list]:
@@ -100,7 +107,7 @@ async def main() -> None:
         if not ALERTMANAGER:
             print(f"{count:,} failures: {ours:.2f} s. To compare, install prometheus-alertmanager")
             continue
-        waits = ("10ms", "50ms", "200ms", "1s")
+        waits = ("10ms", "50ms", "200ms", "500ms", "1s")
         theirs = await best(alertmanager, count, [(batch, wait) for batch in (100, 1000, count // 2) for wait in waits])
         print(f"{count:,} failures: Dawnwatch {ours:.2f} s, Alertmanager {theirs:.2f} s: {theirs / ours:.2f} x as fast")
 

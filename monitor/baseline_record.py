@@ -12,7 +12,7 @@ from monitor.engine import Engine
 from rules.baseline.cycles import Cycle
 from rules.baseline.profile import NO_HISTORY
 from rules.model import MINUTE, Status
-from rules.settings import format_duration
+from rules.words import format_duration
 
 _SAMPLE_EVERY = 10 * MINUTE
 

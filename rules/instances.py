@@ -22,7 +22,6 @@ from rules.columns import (
     pairs,
 )
 from rules.model import DONE, PENDING, Attempt, InstanceKey
-from rules.model import NO_ROW as NO_ROW
 from rules.table import Table, days_of
 
 _OF_ATTEMPT = ("queued", "started", "ended", "outcome")

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
 from rules.graph import Graph
-from rules.instances import NO_ROW, Instances
-from rules.model import DONE, FAILED, Edge
+from rules.instances import Instances
+from rules.model import DONE, FAILED, NO_ROW, Edge
 
 
 class Pairing:

@@ -11,9 +11,8 @@ from math import inf
 from typing import Protocol
 
 from rules.calendar import NEXT_DAY_KNOWN_AT, day_of, last_known_day, times_on, wall_time
-from rules.instances import NO_ROW
 from rules.memory import Memory
-from rules.model import DAY, DONE, FROZEN, PERIODIC, WATCH_WINDOW
+from rules.model import DAY, DONE, FROZEN, NO_ROW, PERIODIC, WATCH_WINDOW
 from rules.snapshot import Snapshot
 from rules.timetable import Timetable
 

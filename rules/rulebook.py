@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from rules.census import Census
 from rules.findings import Finding
-from rules.instances import NO_ROW
 from rules.judging import InstanceJudge, sees
 from rules.memory import Memory
-from rules.model import InstanceKey
+from rules.model import NO_ROW, InstanceKey
 from rules.selectors import NodeIndex
 from rules.settings import Patterns
 from rules.snapshot import Snapshot

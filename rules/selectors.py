@@ -5,10 +5,13 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from fnmatch import translate
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from rules.graph import Graph
 from rules.model import Node
-from rules.settings import Selector
+
+if TYPE_CHECKING:  # commands that only ask the daemon start without pydantic
+    from rules.settings import Selector
 
 SELECTOR_KEYS = ("nodes", "workflows", "workspaces", "owners", "tags", "sources")
 _WILDCARD = re.compile(r"[*?]")
@@ -50,7 +53,7 @@ class NodeIndex:
     def realtime(self) -> set[int]:
         return {node for node in self._nodes if self._graph.nodes[node].kind == "realtime"}
 
-    def select(self, selector: Selector) -> set[int]:
+    def select(self, selector: "Selector") -> set[int]:
         chosen: set[int] | None = None
         for key in SELECTOR_KEYS:
             if patterns := getattr(selector, key):

@@ -22,9 +22,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from rules.model import DAY, HOUR, MINUTE, InstanceType
-from rules.words import format_duration as format_duration
-from rules.words import nearest as nearest
-from rules.words import parse_duration as parse_duration
+from rules.words import nearest, parse_duration
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 Method = Literal["chat", "email", "sms", "phone"]

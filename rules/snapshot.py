@@ -12,12 +12,13 @@ import numpy as np
 from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, objects
 from rules.delta import Delta
 from rules.graph import Graph
-from rules.instances import NO_ROW, Instances
+from rules.instances import Instances
 from rules.intake import Intake, in_columns, sound
 from rules.mishaps import Mishaps
 from rules.model import (
     DONE,
     FROZEN,
+    NO_ROW,
     RUNNING,
     WATCH_WINDOW,
     Changes,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rules.delta import Delta
 from rules.graph import Graph
-from rules.instances import NO_ROW, Instances
-from rules.model import NOT_STARTED, WAITING_RESOURCES, WAITING_TIME
+from rules.instances import Instances
+from rules.model import NO_ROW, NOT_STARTED, WAITING_RESOURCES, WAITING_TIME
 from rules.pairing import Pairing
 from rules.timetable import Timetable
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from rules.calendar import day_of
-from rules.instances import NO_ROW
-from rules.model import DONE, WATCH_WINDOW, Status
+from rules.model import DONE, NO_ROW, WATCH_WINDOW, Status
 from rules.snapshot import Snapshot
 
 

@@ -21,7 +21,7 @@ from monitor.store.outbox_reports import ChannelHealth, channel_health
 from notifiers.channels.base import DeliveryError, RefusedError
 from notifiers.message import Message, State
 from rules.model import MINUTE
-from rules.settings import format_duration
+from rules.words import format_duration
 
 if TYPE_CHECKING:
     from monitor.config import Config

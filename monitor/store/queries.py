@@ -1,5 +1,6 @@
 """What the console reads from the store. Names are compared as `key_text` writes them."""
 
+import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from math import inf
 from typing import Any, Literal, NamedTuple
@@ -41,7 +42,7 @@ SELECT string_agg(textsend(node), '\x00'), string_agg(textsend(run), '\x00'),
     string_agg(point_send(point(coalesce(started_at, 'NaN'), coalesce(ended_at, 'NaN'))), ''),
     string_agg(point_send(point(scheduled_at,
         (part::int8 << 22) | (least(tries, 16383) << 8) | (type << 5) | status)), '')
-FROM instances WHERE config = $1 AND scheduled_at >= $2 AND scheduled_at < $3
+FROM instances WHERE config = $1 AND scheduled_at >= $2 AND scheduled_at < $3 AND hashtext(node) & 1 = $4
 """
 
 
@@ -67,7 +68,14 @@ class AlertFilter(NamedTuple):
 
 
 async def instances_between(store: Store, start: float, end: float) -> StoredDay:
-    ((*names, attempts, rest),) = await store.pool.fetch(_DAY, store.name, start, end)
+    """In two halves, so that PostgreSQL has two cores for it, and the first is decoded while it reads the second."""
+    (keys, columns), (more_keys, more) = await asyncio.gather(*(_half(store, start, end, half) for half in (0, 1)))
+    joined = Keys(*map(np.append, vars(keys).values(), vars(more_keys).values()))
+    return StoredDay(joined, {name: np.append(column, more[name]) for name, column in columns.items()})
+
+
+async def _half(store: Store, start: float, end: float, half: int) -> StoredDay:
+    ((*names, attempts, rest),) = await store.pool.fetch(_DAY, store.name, start, end, half)
     node, run = (objects([] if sent is None else sent.decode().split("\0")) for sent in names)
     started, ended = np.frombuffer(attempts or b"", ">f8").reshape(-1, 2).T.astype(float, "C")
     scheduled, packed = np.frombuffer(rest or b"", ">f8").reshape(-1, 2).T.astype(float, "C")

@@ -22,8 +22,7 @@ from monitor.views.operations import OneOperation, Operation, operation
 from monitor.views.query import Query
 from monitor.views.selection import Selection, select
 from monitor.views.table import stored_status
-from rules.instances import NO_ROW
-from rules.model import Instance, InstanceKey, Status
+from rules.model import NO_ROW, Instance, InstanceKey, Status
 
 if TYPE_CHECKING:
     from monitor.engine import Engine

@@ -20,7 +20,7 @@ from monitor.views.query import Paged, Query
 from monitor.views.rules import rule_names
 from notifiers.alerts import Alert
 from notifiers.wording import alert_details, alert_line
-from rules.instances import NO_ROW
+from rules.model import NO_ROW
 from rules.words import nearest
 
 if TYPE_CHECKING:

@@ -19,8 +19,7 @@ from monitor.views.context import Context, NotFoundError
 from monitor.views.ids import key_of
 from monitor.views.query import Patterns, Query
 from rules.diagnosis import NEEDS_A_PERSON, standing
-from rules.instances import NO_ROW
-from rules.model import WATCH_WINDOW, Instance
+from rules.model import NO_ROW, WATCH_WINDOW, Instance
 
 if TYPE_CHECKING:
     from monitor.engine import Engine

@@ -24,8 +24,7 @@ from monitor.views.query import Query
 from monitor.views.table import stored_status
 from rules.columns import Keys
 from rules.diagnosis import Step
-from rules.instances import NO_ROW
-from rules.model import FAILURES, Attempt, Instance, InstanceKey, InstanceType, Status
+from rules.model import FAILURES, NO_ROW, Attempt, Instance, InstanceKey, InstanceType, Status
 
 if TYPE_CHECKING:
     from monitor.engine import Engine

@@ -17,8 +17,7 @@ from monitor.views.ids import key_of
 from monitor.views.table import LiveTable, StoredTable, Table, day_named, stored_day
 from rules.calendar import schedule_period
 from rules.columns import Mask, Rows
-from rules.instances import NO_ROW
-from rules.model import DAY, DONE, InstanceKey, InstanceType, Status
+from rules.model import DAY, DONE, NO_ROW, InstanceKey, InstanceType, Status
 from rules.selectors import matches
 from rules.words import nearest
 

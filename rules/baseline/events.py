@@ -10,8 +10,7 @@ from rules.baseline.cycles import Baseline, Cycle
 from rules.baseline.explain import Explainer
 from rules.baseline.statements import Statements
 from rules.findings import AlertKey, Facts, Finding, instance_scope
-from rules.instances import NO_ROW
-from rules.model import DONE, MINUTE, Attempt, Status
+from rules.model import DONE, MINUTE, NO_ROW, Attempt, Status
 from rules.snapshot import Snapshot
 
 SLOW_RATIO = 1.5

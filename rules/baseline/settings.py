@@ -4,7 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from rules.settings import Cycles, Deadline, Duration, PositiveDuration, Watch, format_duration
+from rules.settings import Cycles, Deadline, Duration, PositiveDuration, Watch
+from rules.words import format_duration
 
 DEFAULT_CONFIDENCE = 0.9
 

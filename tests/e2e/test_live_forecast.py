@@ -22,5 +22,7 @@ async def test_the_daemon_forecasts_as_a_replay_does_also_after_a_restart(site, 
                 return any(cycle.forecast == expected for cycle in await daemon.read(baseline_views.cycles))
 
             await until(agrees, seconds=120)
-            served = await asyncio.to_thread(Client(daemon.config.web.local_url).get, "/api/what-if", node="job_39", delay=3600)
+            served = await asyncio.to_thread(
+                Client(daemon.config.web.local_url).get, "/api/what-if", node="job_39", delay=3600
+            )
             assert served["impacts"][0]["before"]["p50"] == expected.p50.isoformat().replace("+00:00", "Z")

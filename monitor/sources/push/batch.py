@@ -16,7 +16,7 @@ from monitor.sources.base import SourceRejectedError
 from monitor.sources.push.slots import slot_of
 from rules.columns import STATUSES, Attempts, Keys, Mask, Objects, Reports, Small, Times, blanks, objects, small, times
 from rules.model import FAILURES, Changes, Node, Status
-from rules.settings import nearest
+from rules.words import nearest
 
 Nodes = Mapping[str, Node]
 Time = str | float | None
