@@ -68,7 +68,8 @@ class Engine:
         )
         self._next_config: Config | None = config
         self._baselines_version = -1
-        self._tidied_at, self._reports_since_tidying = -inf, 0
+        self._tidied_at: float | None = None
+        self._reports_since_tidying = 0
 
     def restore(self, records: Iterable[Instance]) -> None:
         self.snapshot.restore(records)
@@ -228,6 +229,8 @@ class Engine:
 
     def _tidy(self) -> None:
         snapshot = self.snapshot
+        if self._tidied_at is None:  # the first pages after a restart go first
+            self._tidied_at = snapshot.now
         if abs(snapshot.now - self._tidied_at) < HOUR and self._reports_since_tidying < _CROWD:
             return
         self._tidied_at, self._reports_since_tidying = snapshot.now, 0

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from math import nan
 from operator import is_not, truth
 from typing import Any, Self
 
@@ -47,7 +46,7 @@ class Keys(Columns):
     def of(cls, keys: Sequence[InstanceKey]) -> Self:
         return cls(
             objects([key[0] for key in keys]),
-            np.array([key[1] for key in keys], float),
+            times([key[1] for key in keys]),
             objects([key[2] for key in keys]),
             small([key[3] for key in keys]),
             np.array([key[4] for key in keys], np.int32),
@@ -176,7 +175,7 @@ def blanks(count: int, blank: object = "") -> Objects:
 
 
 def times(values: Sequence[float | None]) -> Times:
-    return np.fromiter([nan if value is None else value for value in values], float, len(values))
+    return np.fromiter(values, float, len(values))  # None becomes NaN
 
 
 def small(members: Iterable[int]) -> Small:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import repeat
 from math import inf
 from typing import Protocol, TypeVar
 from urllib.parse import quote
@@ -151,9 +152,9 @@ class Snapshot:
     def restore(self, records: Iterable[Instance]) -> None:
         """Take back stored instances. Those of nodes that no longer exist are left out."""
         kept = Records.of(list(records))
-        found = map(self.graph.find, kept.keys.node.tolist())
-        nodes = np.array([-1 if node is None else node for node in found], np.intp)
-        nodes, kept = nodes[nodes >= 0], kept.where(nodes >= 0)
+        nodes = np.fromiter(map(self.graph.ids.get, kept.keys.node.tolist(), repeat(-1)), np.intp, len(kept))
+        exists = np.frombuffer(self.graph.exists + b"\0", np.bool_)[nodes]
+        nodes, kept = nodes[exists], kept.where(exists)
         added = self.instances.load(nodes, kept, self.zone)
         self.delta.changed.update(added[self.instances.column("status")[added] < DONE].tolist())
         self.delta.reshape(nodes, np.zeros_like(nodes))

@@ -1,12 +1,15 @@
 """Training runs in a process of its own, which takes its memory and its share of the GIL away with it."""
 
-import asyncio
 import pickle
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future
-from subprocess import PIPE
-from typing import Any, TypeVar
+from contextlib import suppress
+from functools import partial
+from subprocess import PIPE, Popen
+from typing import TypeVar
+
+from rules.baseline.aside import in_thread
 
 T = TypeVar("T")
 
@@ -20,38 +23,34 @@ pickle.dump(pickle.load(sys.stdin.buffer)(), results)
 
 class Apart:
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._running: set[Future[Any]] = set()
+        self._running: set[Popen[bytes]] = set()
         self._is_cancelled = False
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
         """From any thread. The job and its result must pickle."""
-        if self._is_cancelled:  # a tick may outlive the event loop
+        if self._is_cancelled:  # a tick may outlive the term
             return Future()
-        future = asyncio.run_coroutine_threadsafe(_run(job), self._loop)
-        self._running.add(future)
-        future.add_done_callback(self._running.discard)
-        return future
+        command = sys.executable, "-P", "-c", _PROGRAM
+        process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True)
+        self._running.add(process)
+        return in_thread(partial(self._run, job, process))
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        for future in list(self._running):
-            future.cancel()
-
-
-async def _run(job: Callable[[], T]) -> T:
-    request = await asyncio.to_thread(pickle.dumps, job)
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-c", _PROGRAM, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
-    )
-    try:
-        answer, errors = await process.communicate(request)
-    finally:
-        if process.returncode is None:
+        for process in list(self._running):
             process.kill()
-            await process.wait()
-    if process.returncode:
-        last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        raise RuntimeError(last_words or f"its process ended with status {process.returncode}")
-    result: T = await asyncio.to_thread(pickle.loads, answer)
-    return result
+
+    def _run(self, job: Callable[[], T], process: "Popen[bytes]") -> T:
+        assert process.stdin
+        try:
+            with suppress(BrokenPipeError):  # its last words say why
+                # Straight into the pipe: copying a long history first would hold the GIL, and so the event loop.
+                pickle.dump(job, process.stdin, protocol=5)
+        finally:
+            answer, errors = process.communicate()
+            self._running.discard(process)
+        if process.returncode:
+            last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            raise RuntimeError(last_words or f"its process ended with status {process.returncode}")
+        result: T = pickle.loads(answer)
+        return result

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from monitor.config import Config
+from monitor.daemon import garbage
 from monitor.daemon.apart import Apart
 from monitor.daemon.glances import Glances
 from monitor.engine import Engine
@@ -111,7 +112,8 @@ class Worker:
         """The database reads the next batch while the engine takes this one."""
 
         def decode_and_take(records: list[bytes]) -> None:
-            take(INSTANCES.many(records))
+            with garbage.paused():
+                take(INSTANCES.many(records))
 
         count, taking = 0, None
         async with aclosing(batches):

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 from functools import partial
 
 import pytest
@@ -16,9 +17,11 @@ async def test_a_job_that_fails_gives_its_error():
         await asyncio.wrap_future(Apart().submit(partial(divmod, 1, 0)))
 
 
-async def test_a_tick_that_outlives_the_daemon_starts_no_job():
+def test_cancelling_ends_the_jobs_and_starts_no_more():
     apart = Apart()
+    running = apart.submit(signal.pause)
     apart.cancel()
-    apart.submit(os.getppid)
-    await asyncio.sleep(0)
-    assert asyncio.all_tasks() == {asyncio.current_task()}
+    with pytest.raises(RuntimeError, match="status -9"):
+        running.result(60)
+    with pytest.raises(TimeoutError):
+        apart.submit(os.getppid).result(0.5)
