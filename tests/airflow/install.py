@@ -11,6 +11,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 MAJORS = (3, 2)
+PYTHONS = {3: "3.14", 2: "3.11"}  # neither Airflow runs on the Python that Dawnwatch does; uv finds or fetches these
 
 
 def environment(major):
@@ -24,7 +25,7 @@ def install(major):
         return folder
     print(f"Installing Airflow {major} in {folder}", file=sys.stderr)
     uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+    subprocess.run([*uv, "venv", "--clear", "--python", PYTHONS[major], folder], check=True)
     subprocess.run([*uv, "pip", "sync", "--python", folder, pins], check=True)
     installed.write_text(pins.read_text())
     return folder

@@ -5,6 +5,7 @@ from math import floor, inf
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from rules.model import InstanceKey, InstanceType
 
@@ -215,6 +216,13 @@ class TaskInstance(Row, frozen=True, kw_only=True):
     pool: str | None = None
     pool_slots: int | None = None
     rendered_fields: Awaited | None = None
+    in_loop: bool | None = None  # only Airflow 3.4 and later say
+
+    def __post_init__(self) -> None:
+        """From 3.4 the next try has its number once the last is over. Here it gets it only when it is scheduled."""
+        if self.in_loop is not None and self.state in (None, "up_for_retry", "upstream_failed"):
+            force_setattr(self, "try_number", max(0, self.try_number - 1))
+            force_setattr(self, "in_loop", None)  # so that a copy is not counted down again
 
     @property
     def identity(self) -> object:

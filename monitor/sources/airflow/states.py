@@ -26,7 +26,8 @@ _NOTES = {
 
 def last_past_try(row: TaskInstance) -> int:
     """The latest try that only the instance's history can tell of. A try gets its number when it is scheduled."""
-    return row.try_number if row.state in _BETWEEN_TRIES else row.try_number - 1
+    has_lost_its_times = row.state == "up_for_retry" and row.end_date is None  # from 3.4
+    return row.try_number if row.state in _BETWEEN_TRIES or has_lost_its_times else row.try_number - 1
 
 
 def attempt_of(row: TaskInstance, told: Attempt | None, now: float) -> Attempt | None:

@@ -7,11 +7,11 @@ from tests.monitor.sources.airflow.stand_in import StandIn
 from tests.support.source_contract import SECRET, World
 
 
-@pytest.fixture(params=[3, 2], ids=["airflow3", "airflow2"])
+@pytest.fixture(params=[(3, True), (3,), (2,)], ids=["airflow3.4", "airflow3.3", "airflow2"])
 async def airflow(request, monkeypatch):
     monkeypatch.setattr(client, "RETRY_PAUSE", 0)
     monkeypatch.setattr(source, "PATIENCE", 100)  # however slow the machine
-    stand_in = StandIn(request.param)
+    stand_in = StandIn(*request.param)
     async with TestServer(stand_in.app) as server:
         stand_in.url = str(server.make_url(""))
         yield stand_in

@@ -21,8 +21,21 @@ def moment_of(text):
     return datetime.fromisoformat(text).timestamp()
 
 
+def as_of_3_4(answer):
+    """A try that is over is archived at once, and the row becomes the next one: numbered, and without times."""
+    if "task_instances" in answer:
+        return answer | {"task_instances": list(map(as_of_3_4, answer["task_instances"]))}
+    if "try_number" not in answer:
+        return answer
+    if answer["try_number"] and answer["state"] in (None, "up_for_retry", "upstream_failed"):
+        answer = answer | dict.fromkeys(("queued_when", "start_date", "end_date"))
+        answer["try_number"] += 1
+    return answer | {"in_loop": False}
+
+
 class StandIn:
-    def __init__(self, major):
+    def __init__(self, major, numbers_tries_early=False):
+        self.numbers_tries_early = numbers_tries_early
         self.major, self.now = major, MIDNIGHT + 3 * 3600
         self.dags, self.tasks, self.runs, self.rows, self.history, self.logs = {}, {}, {}, {}, {}, {}
         self.pools, self.assets, self.events, self.errors, self.obstacles = {"default_pool": 128}, [], {}, [], []
@@ -73,6 +86,9 @@ class StandIn:
             self.rows.pop((*run, task, -1), None)
         blank = {"dag_id": run[0], "dag_run_id": run[1], "task_id": task, "map_index": index, "pool": "default_pool"}
         row = self.rows.setdefault((*run, task, index), blank | {"try_number": 0, "max_tries": 0})
+        if self.numbers_tries_early and (row.get("state"), state) == ("up_for_retry", "skipped"):
+            row |= {"try_number": row["try_number"] + 1, "queued_when": None}
+            row |= dict.fromkeys(("start_date", "end_date"), iso(self.now))
         row |= {"state": state, "updated_at": self.now, **fields}
         return row
 
@@ -127,6 +143,8 @@ class StandIn:
                 response = await self._answer(request)
             except KeyError:
                 response = web.json_response({"detail": "not found"}, status=404)
+        if self.numbers_tries_early and isinstance(response, dict):
+            response = as_of_3_4(response)
         response = response if isinstance(response, web.StreamResponse) else web.json_response(response)
         response.headers["Date"] = formatdate(self.now, usegmt=True)
         return response
@@ -141,7 +159,7 @@ class StandIn:
             raise KeyError
         path = request.path.removeprefix(prefix).split("/")
         if path == ["version"]:
-            return {"version": "3.3.2" if self.major == 3 else "2.11.2"}
+            return {"version": "3.4.1" if self.numbers_tries_early else "3.3.2" if self.major == 3 else "2.11.2"}
         if path[-1] == "health":
             return {"scheduler": {"status": self.scheduler}}
         given = request.headers.get("Authorization")

@@ -9,7 +9,7 @@ from monitor.sources.airflow import AirflowSettings
 from monitor.sources.base import SourceError, SourceRejectedError
 from tests.support.source_contract import SECRET
 
-only_3 = pytest.mark.parametrize("airflow", [3], indirect=True)
+only_3 = pytest.mark.parametrize("airflow", [(3, True)], indirect=True)
 
 
 def answering(airflow, ending, make, times=1_000):
@@ -199,7 +199,7 @@ async def test_a_server_that_is_down_or_is_not_airflow_is_named(airflow, watch):
             await watch.open()
 
 
-@pytest.mark.parametrize("airflow", [2], indirect=True)
+@pytest.mark.parametrize("airflow", [(2,)], indirect=True)
 async def test_an_upgrade_from_2_to_3_is_found_without_a_restart(airflow, watch, run):
     await watch.open()
     airflow.major = 3
@@ -218,7 +218,7 @@ async def test_pages_that_are_capped_in_silence_are_all_read(airflow, watch, has
     assert (len(watch.nodes()), len(watch.instances())) == (60, 60)
 
 
-@pytest.mark.parametrize("airflow", [2], indirect=True)
+@pytest.mark.parametrize("airflow", [(2,)], indirect=True)
 async def test_no_row_slips_between_pages_while_others_move(airflow, watch):
     airflow.page_cap = 5
     airflow.dag("wide", *(f"t{number}" for number in range(30)))

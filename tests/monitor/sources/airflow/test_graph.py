@@ -268,7 +268,7 @@ async def test_a_new_run_shows_at_once_that_tasks_came_or_went(airflow, watch):
     assert (watch.edges(), watch.statuses("d.c")) == ({("d.a", "d.c")}, ["failed"])
 
 
-@pytest.mark.parametrize("airflow", [3], indirect=True)
+@pytest.mark.parametrize("airflow", [(3, True)], indirect=True)
 async def test_a_large_airflow_costs_few_requests_a_poll_yet_every_change_is_found(airflow, watch):
     for number in range(210):
         airflow.dag(f"dag{number:03}", "a")
