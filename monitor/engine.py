@@ -68,11 +68,12 @@ class Engine:
         )
         self._next_config: Config | None = config
         self._baselines_version = -1
-        self._tidied_at: float | None = None
+        self._tidied_at: float | None = -inf
         self._reports_since_tidying = 0
 
     def restore(self, records: Iterable[Instance]) -> None:
         self.snapshot.restore(records)
+        self._tidied_at = None
 
     def reconfigure(self, config: Config) -> None:
         self._next_config = config

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
 from math import inf
-from typing import Protocol, TypeVar
+from typing import Protocol
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
@@ -35,14 +35,13 @@ from rules.source_state import SourceState
 from rules.table import days_of
 from rules.waiting import Waiting
 
-T = TypeVar("T")
 _quoted = lru_cache(maxsize=1024)(partial(quote, safe=""))
 
 
 class Aside(Protocol):
     """Runs a long job that changes nothing of the engine. Meanwhile a daemon lets pages look at the engine."""
 
-    def __call__(self, job: Callable[[], T], /) -> T: ...
+    def __call__[T](self, job: Callable[[], T], /) -> T: ...
 
 
 class Snapshot:
@@ -180,7 +179,7 @@ class Snapshot:
         if changes.nodes or changes.edges or changes.whole_graph:
             graph.put_nodes(changes.source, changes.nodes, delta.graph, whole=changes.whole_graph)
             graph.put_edges(changes.source, changes.edges, delta.graph, whole=changes.whole_graph)
-            self.remove([row for n in delta.graph.nodes if not graph.exists[n] for row in self.instances.of_node(n)])
+            self._drop_rows_of([node for node in delta.graph.nodes if not graph.exists[node]])
         if changes.reports or changes.columns:
             self._merge(changes)
         if changes.removed:
@@ -239,6 +238,13 @@ class Snapshot:
         """End the tick. What is changed from here on belongs to the next."""
         delta, self.delta = self.delta, Delta()
         return delta
+
+    def _drop_rows_of(self, gone: list[int]) -> None:
+        """What a node finished before it went is history, and stays in the store."""
+        rows, status = [row for node in gone for row in self.instances.of_node(node)], self.instances.status
+        done = [row for row in rows if status[row] >= DONE and not self.instances.planned[row]]
+        self.remove([row for row in rows if status[row] < DONE or self.instances.planned[row]])
+        self.forget(done)
 
     def _merge(self, changes: Changes) -> None:
         def refuse(name: str, error: Exception) -> None:

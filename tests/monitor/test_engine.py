@@ -103,6 +103,15 @@ def test_moving_a_deadline_ends_its_alert_without_claiming_recovery():
     assert night.until("04:00") == ["03:00 ops firing uncompleted:report"]
 
 
+def test_a_node_that_goes_leaves_what_it_finished_in_the_store():
+    night = Night(rule("error"))
+    night.attempt("load", "01:00", "01:00", "01:10")
+    night.attempt("load", "02:00", "02:00")
+    night.happens("02:30", nodes=[Node("other")], whole_graph=True)
+    night.until("03:00")
+    assert list(night._store["instances"]) == [night.key("load", "01:00")]
+
+
 def test_an_instance_that_is_deleted_takes_its_alert_with_it():
     night = Night(rule("error"))
     night.fails("a", "01:10")
