@@ -29,7 +29,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m bench $(ONLY)
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit("Dawnwatch needs Python 3.11 or later: set PYTHON=..." if sys.version_info < (3, 11) else 0)'
+	@$(PYTHON) -c 'import sys; sys.exit("Dawnwatch needs Python 3.15 or later: set PYTHON=..." if sys.version_info < (3, 15) else 0)'
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python

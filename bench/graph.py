@@ -43,7 +43,7 @@ def main() -> None:
 
     names = [f"n{number}" for number in range(50_001)]
     for shape, edges in (
-        ("a chain 50,000 deep", map(Edge, names, names[1:])),
+        ("a chain 50,000 deep", map(Edge, names, names[1:], strict=False)),
         ("50,000 children", (Edge("n0", n) for n in names[1:])),
     ):
         engine = engine_with(names, list(edges))

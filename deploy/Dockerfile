@@ -1,6 +1,6 @@
 # From the project's root: docker build -f deploy/Dockerfile -t dawnwatch .
 
-FROM python:3.11-slim AS build
+FROM python:3.15-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY rules rules
@@ -8,7 +8,7 @@ COPY notifiers notifiers
 COPY monitor monitor
 RUN python -m venv /opt/dawnwatch && /opt/dawnwatch/bin/pip install --no-cache-dir --constraint constraints.txt .
 
-FROM python:3.11-slim
+FROM python:3.15-slim
 COPY --from=build /opt/dawnwatch /opt/dawnwatch
 RUN useradd --uid 10001 --create-home dawnwatch && install -d -o dawnwatch -m 0700 /var/lib/dawnwatch
 USER dawnwatch

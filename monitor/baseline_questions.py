@@ -10,6 +10,9 @@ from monitor.baseline_views import ForecastView, forecast_view, local, maybe_loc
 from monitor.errors import UnavailableError, UserError
 from rules.model import DAY, DONE, HOUR, MINUTE, InstanceKey, Status
 from rules.words import format_duration, nearest
+lazy from rules.baseline.settings import BaselineSettings
+lazy from rules.selectors import NodeIndex, is_pattern
+lazy from rules.settings import format_clock
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
@@ -55,7 +58,7 @@ class Suggestion(Struct):
     enough: bool  # there are enough cycles to tell this share from all
 
 
-def what_if(engine: "Engine", node: str, delay: float = 0.0, fail: bool = False) -> WhatIf:
+def what_if(engine: Engine, node: str, delay: float = 0.0, fail: bool = False) -> WhatIf:
     """Forecast again with the node's next unfinished instance taking `delay` longer, or failing as it ends."""
     snapshot, board, instances = engine.snapshot, engine.baselines, engine.snapshot.instances
     if not 0 <= delay <= LONGEST_DELAY:
@@ -101,12 +104,8 @@ def what_if(engine: "Engine", node: str, delay: float = 0.0, fail: bool = False)
     return answer
 
 
-def suggest(engine: "Engine", nodes: list[str], share: float = 0.95) -> Suggestion:
+def suggest(engine: Engine, nodes: list[str], share: float = 0.95) -> Suggestion:
     """The deadline that these nodes (names or patterns) would have met on `share` of their past days."""
-    # A command that only asks the daemon needs none of these, and they are slow to import.
-    from rules.baseline.settings import BaselineSettings
-    from rules.selectors import NodeIndex, is_pattern
-    from rules.settings import format_clock
 
     snapshot, board = engine.snapshot, engine.baselines
     if board.history.is_awaited:
@@ -167,11 +166,11 @@ def _duration(seconds: float) -> str:
     return (f"{hours}h" if hours else "") + (f"{minutes}m" if minutes or not hours else "")
 
 
-def _on_the_clock(engine: "Engine", day: int, moment: float) -> float:
+def _on_the_clock(engine: Engine, day: int, moment: float) -> float:
     """Seconds on the wall clock from the day's midnight."""
     time = local(engine, moment)
     return max((time.toordinal() - day) * DAY + time.hour * HOUR + time.minute * MINUTE + time.second, 0)
 
 
-def _alike(engine: "Engine", name: str) -> list[str]:
+def _alike(engine: Engine, name: str) -> list[str]:
     return [other for other in engine.snapshot.graph.ids if name[:3] in other or name[-3:] in other][:5000]

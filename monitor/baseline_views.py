@@ -92,14 +92,14 @@ class BaselineView(Struct):
     landings: list[Landing]
 
 
-def cycles(engine: "Engine", name: str | None = None) -> list[CycleView]:
+def cycles(engine: Engine, name: str | None = None) -> list[CycleView]:
     """Each baseline's unfinished and empty cycles, and the last that finished."""
     baselines = engine.baselines.by_name.values() if name is None else [_find(engine, name)]
     current = (cycle for baseline in baselines for cycle in _current(baseline))
     return [cycle_view(engine, cycle) for cycle in current if engine.baselines.is_intact(cycle)]
 
 
-def detail(engine: "Engine", name: str, scope: str | None = None, stored: Sequence[Instance] = ()) -> BaselineView:
+def detail(engine: Engine, name: str, scope: str | None = None, stored: Sequence[Instance] = ()) -> BaselineView:
     """One baseline, and one of its cycles: by default the one that most needs a look.
 
     `stored` instances of its own nodes add landings from further back than the forecast keeps."""
@@ -126,7 +126,7 @@ def detail(engine: "Engine", name: str, scope: str | None = None, stored: Sequen
     )
 
 
-def cycle_view(engine: "Engine", cycle: "Cycle") -> CycleView:
+def cycle_view(engine: Engine, cycle: Cycle) -> CycleView:
     view = CycleView(
         baseline=cycle.baseline.name,
         scope=cycle.scope,
@@ -148,33 +148,33 @@ def cycle_view(engine: "Engine", cycle: "Cycle") -> CycleView:
     return view
 
 
-def forecast_view(engine: "Engine", forecast: "Forecast") -> ForecastView:
+def forecast_view(engine: Engine, forecast: Forecast) -> ForecastView:
     p10, p50, p90 = (local(engine, max(time, engine.snapshot.now)) for time in forecast[:3])
     path = [engine.snapshot.node(row).name for row in forecast.key_path[:MOST_STEPS]]
     return ForecastView(p10, p50, p90, forecast.chance, path, forecast.estimated)
 
 
-def local(engine: "Engine", moment: float) -> datetime:
+def local(engine: Engine, moment: float) -> datetime:
     return datetime.fromtimestamp(round(moment), engine.snapshot.zone)
 
 
-def maybe_local(engine: "Engine", moment: float | None) -> datetime | None:
+def maybe_local(engine: Engine, moment: float | None) -> datetime | None:
     return None if moment is None or moment != moment else local(engine, moment)
 
 
-def _find(engine: "Engine", name: str) -> "Baseline":
+def _find(engine: Engine, name: str) -> Baseline:
     if name not in engine.baselines.by_name:
         raise UserError(f'there is no baseline "{name}"{nearest(name, engine.baselines.by_name)}')
     return engine.baselines.by_name[name]
 
 
-def _current(baseline: "Baseline") -> list["Cycle"]:
+def _current(baseline: Baseline) -> list[Cycle]:
     finished = [cycle for cycle in baseline.cycles.values() if not cycle.is_open]
     shown = [*finished[-1:], *(cycle for cycle in baseline.cycles.values() if cycle.is_open), *baseline.empty]
     return sorted(shown, key=lambda cycle: cycle.committed)
 
 
-def _steps(engine: "Engine", cycle: "Cycle") -> list[StepView]:
+def _steps(engine: Engine, cycle: Cycle) -> list[StepView]:
     snapshot, board, instances = engine.snapshot, engine.baselines, engine.snapshot.instances
     last = max(cycle.rows, key=lambda row: (instances.status[row] < DONE, instances.changed[row]))
     path = cycle.forecast.key_path[:MOST_STEPS] if cycle.forecast else (last,)
@@ -203,7 +203,7 @@ def _steps(engine: "Engine", cycle: "Cycle") -> list[StepView]:
     return steps
 
 
-def _stretch(engine: "Engine", cycle: "Cycle") -> Callable[[float], float]:
+def _stretch(engine: Engine, cycle: Cycle) -> Callable[[float], float]:
     """The middle scenario's times are not corrected. This fits them between now and p50."""
     now, forecast, scale = engine.snapshot.now, cycle.forecast, 1.0
     if forecast and (last := engine.baselines.forecaster.latest.expected.get(forecast.key_path[-1])) and last.end > now:
@@ -211,13 +211,13 @@ def _stretch(engine: "Engine", cycle: "Cycle") -> Callable[[float], float]:
     return lambda moment: now + max(moment - now, 0) * scale
 
 
-def _waiting_since(engine: "Engine", row: int) -> float | None:
+def _waiting_since(engine: Engine, row: int) -> float | None:
     """When the latest attempt began to wait."""
     *earlier, latest = engine.snapshot.instances.attempts(row) or (Attempt(),)
     return latest.queued_at or earlier[-1].ended_at if earlier else engine.baselines.explainer.ready_at(row)
 
 
-def _landings(engine: "Engine", baseline: "Baseline", stored: Sequence[Instance]) -> list[Landing]:
+def _landings(engine: Engine, baseline: Baseline, stored: Sequence[Instance]) -> list[Landing]:
     found = engine.baselines.landings(baseline.settings, baseline.own, stored)
     unfinished = {cycle.committed for cycle in baseline.cycles.values() if cycle.is_open}
     return [

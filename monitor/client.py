@@ -42,7 +42,7 @@ class Client:
             address = urlsplit(self.url)
             connect = {"http": HTTPConnection, "https": HTTPSConnection}[address.scheme]
             connection = connect(address.hostname or "", address.port, timeout=_TIMEOUT)
-        except (KeyError, ValueError, HTTPException):
+        except KeyError, ValueError, HTTPException:
             raise UserError("DAWNWATCH_URL must be an address such as https://dawnwatch.example.com") from None
         try:
             connection.request(method, address.path + path, None if body is None else json.dumps(body), headers)
@@ -63,7 +63,7 @@ class Client:
     def _refusal(self, status: int, answer: bytes) -> UserError:
         try:
             cause = str(json.loads(answer)["error"])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             return UnavailableError(f"what answers at {self.url} (HTTP {status}) is not Dawnwatch")
         if status in (401, 403):
             cause += ". Run this as the daemon's own user, or set DAWNWATCH_TOKEN to a token of [web.tokens]"
@@ -73,5 +73,5 @@ class Client:
 def _user() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return ""

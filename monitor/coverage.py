@@ -28,7 +28,7 @@ class Match(Struct, tag_field="type", tag="match"):
     nodes: list[str]
 
 
-def matched(engine: "Engine") -> Iterator[Match]:
+def matched(engine: Engine) -> Iterator[Match]:
     graph, config = engine.snapshot.graph, engine.config
     index = NodeIndex(graph)
 
@@ -40,7 +40,7 @@ def matched(engine: "Engine") -> Iterator[Match]:
     yield from (match("automation", each.name, index.select(each)) for each in config.automations)
 
 
-def problems(engine: "Engine") -> list[str]:
+def problems(engine: Engine) -> list[str]:
     """Of the config against the graph. Nothing is said until every source has been read."""
     found = engine.snapshot.mishaps.lines()
     found += [f'baseline "{name}" threw {error}' for name, error in engine.baselines.errors.items()]
@@ -64,7 +64,7 @@ def some(names: list[str]) -> str:
     return ", ".join(names[:_EXAMPLES]) + more
 
 
-def _of_watch(engine: "Engine", index: NodeIndex, watch: Watch, nodes: set[int]) -> Iterator[str]:
+def _of_watch(engine: Engine, index: NodeIndex, watch: Watch, nodes: set[int]) -> Iterator[str]:
     if not isinstance(watch, ResourceUsage):
         yield from _of_selector(index, watch, nodes)
     if isinstance(watch, ResourceRule):
@@ -92,7 +92,7 @@ def _of_selector(index: NodeIndex, selector: Selector, nodes: set[int]) -> Itera
         yield "no node matches all of its selectors"
 
 
-def _of_groups(engine: "Engine", rule: ResourceRule, nodes: set[int]) -> Iterator[str]:
+def _of_groups(engine: Engine, rule: ResourceRule, nodes: set[int]) -> Iterator[str]:
     if isinstance(rule, ResourceUsage):
         groups, lack = set(engine.snapshot.usage), "whose usage is reported"
     else:
@@ -102,7 +102,7 @@ def _of_groups(engine: "Engine", rule: ResourceRule, nodes: set[int]) -> Iterato
             yield f'"{pattern}" matches no resource group {lack}{nearest(pattern, groups)}'
 
 
-def _of_deadline(engine: "Engine", watch: Watch, clock: int, nodes: set[int]) -> Iterator[str]:
+def _of_deadline(engine: Engine, watch: Watch, clock: int, nodes: set[int]) -> Iterator[str]:
     snapshot, rows = engine.snapshot, engine.snapshot.instances
     zone, today = snapshot.zone, day_of(snapshot.now, snapshot.zone)
 
@@ -117,7 +117,7 @@ def _of_deadline(engine: "Engine", watch: Watch, clock: int, nodes: set[int]) ->
         yield f"{format_clock(clock)} comes before every instance of {some(later)}"
 
 
-def _of_unplanned(engine: "Engine", nodes: set[int]) -> Iterator[str]:
+def _of_unplanned(engine: Engine, nodes: set[int]) -> Iterator[str]:
     graph, airflows = engine.snapshot.graph, {each.name for each in engine.config.sources if each.kind == "airflow"}
     dags = {graph.nodes[n].workflow for n in nodes if graph.source[n] in airflows and not graph.nodes[n].schedule}
     if dags:
@@ -127,7 +127,7 @@ def _of_unplanned(engine: "Engine", nodes: set[int]) -> Iterator[str]:
         )
 
 
-def _of_graph(engine: "Engine") -> Iterator[str]:
+def _of_graph(engine: Engine) -> Iterator[str]:
     graph = engine.snapshot.graph
     named = {name for each in engine.config.dependencies for name in (each.upstream, each.downstream)}
     for name in sorted(name for name in named if graph.find(name) is None):

@@ -58,7 +58,7 @@ class FlawView(Struct, tag_field="type", tag="flaw"):
     strands: int | None
 
 
-def diagnose_node(engine: "Engine", name: str) -> DiagnosisView:
+def diagnose_node(engine: Engine, name: str) -> DiagnosisView:
     graph = engine.snapshot.graph
     if (node := graph.find(name)) is None:
         alike = [other for other in graph.ids if name[:3] in other or name[-3:] in other][:5000]
@@ -69,7 +69,7 @@ def diagnose_node(engine: "Engine", name: str) -> DiagnosisView:
     return diagnose_row(engine, row)
 
 
-def diagnose_row(engine: "Engine", row: int) -> DiagnosisView:
+def diagnose_row(engine: Engine, row: int) -> DiagnosisView:
     snapshot, found = engine.snapshot, engine.diagnose(row)
 
     def time(moment: float | None) -> datetime | None:
@@ -107,5 +107,5 @@ def diagnose_row(engine: "Engine", row: int) -> DiagnosisView:
     )
 
 
-def scan(engine: "Engine") -> list[FlawView]:
+def scan(engine: Engine) -> list[FlawView]:
     return [FlawView(f.key.kind, f.key.subject, f.owner, f.facts.names, f.facts.total) for f in engine.scan()]

@@ -7,6 +7,8 @@ from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
+lazy from dotenv.parser import parse_stream
+
 from monitor.errors import UserError
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -55,8 +57,7 @@ def not_utf8(path: Path, error: UnicodeDecodeError) -> UserError:
 
 
 def _parsed(path: Path, text: str) -> dict[str, str]:
-    from dotenv.parser import parse_stream  # `dotenv_values` would skip a bad line, and expand a `${` in a password
-
+    """`dotenv_values` would skip a bad line, and expand a `${` in a password."""
     saved = {}
     for key, value, (source, start), is_bad in parse_stream(StringIO(text)):
         if is_bad or (key and value is None):  # the line is never quoted: it may hold a secret

@@ -12,7 +12,7 @@ from monitor.sources.base import Context, Past, SourceError, SourceSettings
 from rules.model import DAY, Changes
 
 
-async def read_once(settings: SourceSettings, zone: ZoneInfo, history_days: float = 0) -> AsyncGenerator[Past, None]:
+async def read_once(settings: SourceSettings, zone: ZoneInfo, history_days: float = 0) -> AsyncGenerator[Past]:
     """A first poll, and then the history. Raises UnavailableError."""
     source = settings.start(Context(zone, time.time))
     try:

@@ -79,8 +79,9 @@ class Attempts(Columns):
         )
 
     def each(self) -> list[Attempt]:
-        moments = (_or_none(column) for column in (self.queued, self.started, self.ended))
-        return list(map(Attempt, self.id.tolist(), *moments, STATUSES[self.outcome].tolist(), self.message.tolist()))
+        moments = map(_or_none, (self.queued, self.started, self.ended))
+        columns = self.id.tolist(), *moments, STATUSES[self.outcome].tolist(), self.message.tolist()
+        return list(map(Attempt, *columns, strict=True))
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class Records(Columns):
     def __iter__(self) -> Iterator[Instance]:
         head = self.keys.each(), STATUSES[self.status].tolist(), joined(self.tries, self.latest, self.earlier)
         moments = map(_or_none, (self.changed, self.watched_until, self.undone))
-        return map(Instance, *head, *moments, self.note.tolist(), self.upstream.tolist())
+        return map(Instance, *head, *moments, self.note.tolist(), self.upstream.tolist(), strict=True)
 
 
 def split(attempts: Sequence[tuple[Attempt, ...]]) -> tuple[NDArray[np.int32], Attempts, Objects]:

@@ -37,7 +37,7 @@ class Facts(Struct, frozen=True, omit_defaults=True, gc=False):
     chance: float | None = None  # of finishing after the alert time
     act_by: float | None = None  # the latest start of the key instance, or of the one to rerun
     key_path: tuple[str, ...] = ()
-    delays: tuple["Delay", ...] = ()  # why a baseline is behind
+    delays: tuple[Delay, ...] = ()  # why a baseline is behind
     estimated: bool = False  # a node on the key path has no history
     stale: bool = False  # the source is down
     mode: str = ""  # automation: dry_run or enforce

@@ -90,7 +90,7 @@ class Intake:
         if np.count_nonzero(may_exist):
             columns = nodes, keys.scheduled, keys.run, keys.type, keys.part
             rows[may_exist], is_new[may_exist] = zip(
-                *map(self._claim, *(column[may_exist].tolist() for column in columns)), strict=True
+                *map(self._claim, *(column[may_exist].tolist() for column in columns), strict=True), strict=True
             )
         if np.count_nonzero(is_missing := rows == NO_ROW):
             nodes, keys = nodes[is_missing], keys.where(is_missing)
@@ -123,8 +123,8 @@ class Intake:
             self._rows.set_attempts(first, 1, told.attempts.where(has_changed))
         if len(later := rows[is_later]):
             known = joined(*self._rows.attempts_of(later))
-            merged = list(map(merge_attempt, known, told.attempts.where(is_later).each()))
-            has_changed[is_later] = differs = truths(map(ne, merged, known))
+            merged = list(map(merge_attempt, known, told.attempts.where(is_later).each(), strict=True))
+            has_changed[is_later] = differs = truths(map(ne, merged, known, strict=True))
             self._rows.set_attempts(later[differs], *split(list(compress(merged, differs.tolist()))))
         return has_changed
 

@@ -40,7 +40,6 @@ class Status(Labelled):
     SKIPPED = 11
 
 
-# Looking a member up on its class is slow enough to show, in code that runs for each of a million instances.
 PENDING, NOT_STARTED, WAITING_TIME = Status.PENDING, Status.NOT_STARTED, Status.WAITING_TIME
 WAITING_RESOURCES, RUNNING, RETRYING = Status.WAITING_RESOURCES, Status.RUNNING, Status.RETRYING
 FAILED, FROZEN = Status.FAILED, Status.FROZEN
@@ -174,7 +173,7 @@ class Changes(Struct, kw_only=True):
     edges: list[Edge] = []
     whole_graph: bool = False  # the source's other nodes and edges are gone
     reports: list[Report] = []  # a node that nobody has declared is declared by its first report
-    columns: "Reports | None" = None  # more reports, from a source that reads them in bulk
+    columns: Reports | None = None  # more reports, from a source that reads them in bulk
     removed: list[InstanceKey] = []
     samples: list[Sample] = []
     scheduler_alive: bool | None = None  # None: as before

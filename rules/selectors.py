@@ -53,7 +53,7 @@ class NodeIndex:
     def realtime(self) -> set[int]:
         return {node for node in self._nodes if self._graph.nodes[node].kind == "realtime"}
 
-    def select(self, selector: "Selector") -> set[int]:
+    def select(self, selector: Selector) -> set[int]:
         chosen: set[int] | None = None
         for key in SELECTOR_KEYS:
             if patterns := getattr(selector, key):

@@ -55,7 +55,7 @@ def parse_zone(value: object) -> ZoneInfo:
     try:
         if name != "localtime":  # the host's zone never matters
             return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         pass
     hint = nearest(name, available_timezones()) or ', such as "Asia/Shanghai"'
     raise ValueError(f'"{name}" is not an IANA time zone{hint}')

@@ -59,23 +59,23 @@ class DayRuns(NamedTuple):
 
 
 class Table:
-    node: "memoryview[int]"
-    scheduled: "memoryview[float]"
-    day: "memoryview[int]"
-    type: "memoryview[int]"
-    part: "memoryview[int]"
-    status: "memoryview[int]"  # 0 in an unused row
-    derived: "memoryview[int]"  # the status follows from the graph and the clock, not from the source
-    planned: "memoryview[int]"  # the source has no row for it yet
-    waits_on: "memoryview[int]"  # one unfinished upstream row of a derived `not_started` instance
-    tries: "memoryview[int]"
+    node: memoryview[int]
+    scheduled: memoryview[float]
+    day: memoryview[int]
+    type: memoryview[int]
+    part: memoryview[int]
+    status: memoryview[int]  # 0 in an unused row
+    derived: memoryview[int]  # the status follows from the graph and the clock, not from the source
+    planned: memoryview[int]  # the source has no row for it yet
+    waits_on: memoryview[int]  # one unfinished upstream row of a derived `not_started` instance
+    tries: memoryview[int]
     # The latest attempt. A time that it lacks is NaN, and so is false in every comparison.
-    queued: "memoryview[float]"
-    started: "memoryview[float]"
-    ended: "memoryview[float]"
-    outcome: "memoryview[int]"
-    changed: "memoryview[float]"
-    watched_until: "memoryview[float]"
+    queued: memoryview[float]
+    started: memoryview[float]
+    ended: memoryview[float]
+    outcome: memoryview[int]
+    changed: memoryview[float]
+    watched_until: memoryview[float]
 
     def __init__(self) -> None:
         self._arrays: dict[str, NDArray[Any]] = {}

@@ -1,12 +1,9 @@
 """Things to look at again, in order of time."""
 
 from heapq import heappop, heappush
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Timetable(Generic[T]):
+class Timetable[T]:
     """Many items share a moment, so the heap holds moments, not items."""
 
     def __init__(self) -> None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -12,26 +12,25 @@ from monitor.cli.options import parse_moment
 from monitor.cli.remote import connect
 from monitor.cli.terminal import waiting
 from monitor.errors import UserError
+lazy from monitor.config import load_config
+lazy from monitor.replay import engine_at
 
 if TYPE_CHECKING:
     from monitor.engine import Engine
 
-F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
-
-def recording_options(command: F) -> F:
+def recording_options[F: Callable[..., Any]](command: F) -> F:
     folder = click.option(
         "--recording", type=click.Path(path_type=Path), metavar="DIR", help="Ask a recording, not the running daemon."
     )
     return folder(click.option("--at", metavar="T", help="The moment in the recording.  [default: now]")(command))
 
 
-def ask(
+def ask[T](
     config_path: Path,
     recording: Path | None,
     at: str | None,
-    view: Callable[["Engine"], T],
+    view: Callable[[Engine], T],
     answer_type: type[T],
     path: str,
     **params: Any,
@@ -41,8 +40,6 @@ def ask(
         if at:
             raise UserError("--at needs --recording: the running daemon knows only now")
         return msgspec.convert(connect(config_path).get(path, **params), answer_type)
-    from monitor.config import load_config
-    from monitor.replay import engine_at
 
     config = load_config(config_path, offline=True)
     with waiting("Reading the recording"):

@@ -1,10 +1,14 @@
 import time
 from pathlib import Path
+lazy import asyncio
 
 import click
 
 from monitor.cli.options import config_option, json_option, print_json
 from monitor.config import Config, load_config
+lazy from monitor.cli.terminal import print_table, say, waiting
+lazy from monitor.coverage import matched, some
+lazy from monitor.survey import survey
 
 
 @click.command()
@@ -38,11 +42,6 @@ def check(config_path: Path, live: bool, as_json: bool) -> None:
 
 
 def _compare_with_sources(config: Config, as_json: bool) -> list[str]:
-    import asyncio
-
-    from monitor.cli.terminal import print_table, say, waiting
-    from monitor.coverage import matched, some
-    from monitor.survey import survey
 
     with waiting("Reading the sources"):
         engine = asyncio.run(survey(config))

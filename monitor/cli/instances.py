@@ -6,7 +6,7 @@ import sys
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar, get_args
+from typing import Any, BinaryIO, get_args
 
 import click
 import msgspec
@@ -21,8 +21,6 @@ from monitor.views.filters import Order, StatusFilter, TypeName
 from rules.calendar import Period
 from rules.words import format_duration
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _OF_A_NODE = ("workflow", "workspace", "owner", "tag", "source", "resource group")
 _EVERYTHING = 1_000_000
 _ON_A_SCREEN = 100
@@ -33,7 +31,7 @@ class _RawList(msgspec.Struct):
     instances: list[msgspec.Raw]
 
 
-def _filter_options(command: F) -> F:
+def _filter_options[F: Callable[..., Any]](command: F) -> F:
     def several(name: str, metavar: str = "PATTERN", **settings: Any) -> Callable[[F], F]:
         return click.option(name, multiple=True, metavar=metavar, **settings)
 
@@ -141,7 +139,7 @@ def _names_in(file: BinaryIO) -> tuple[str, ...]:
     try:
         text = content.decode("utf-8-sig")
         rows = [[cell.strip() for cell in row if cell.strip()] for row in csv.reader(io.StringIO(text, newline=""))]
-    except (UnicodeDecodeError, csv.Error):
+    except UnicodeDecodeError, csv.Error:
         raise UserError("--nodes-from: this is not UTF-8 text with a name on each line; save it as UTF-8") from None
     if crowded := next((number for number, row in enumerate(rows, 1) if len(row) > 1), None):
         raise UserError(f"--nodes-from, line {crowded}: give one name a line, in quotes if it holds a comma")

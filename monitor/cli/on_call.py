@@ -17,6 +17,7 @@ from notifiers.shifts import ShiftSettings, Span
 from rules.calendar import iso
 from rules.model import DAY
 from rules.words import nearest
+lazy from notifiers.ical import calendar, duties
 
 _WEEK = 7 * DAY
 _MOST_TURNS = 20_000
@@ -98,7 +99,6 @@ def _whole_spans(name: str, shift: ShiftSettings, start: float, end: float, zone
 
 
 def _print_calendar(config: Config, spans: dict[str, list[Span]], person: str | None, now: float, until: float) -> None:
-    from notifiers.ical import calendar, duties
 
     events = [
         duty

@@ -8,6 +8,7 @@ from monitor.address import data_folder, locate
 from monitor.client import Client
 from monitor.environment import variables_of
 from monitor.web.local_key import read_key
+lazy from monitor.config import load_config
 
 
 def connect(config_path: Path) -> Client:
@@ -18,9 +19,7 @@ def connect(config_path: Path) -> Client:
         return Client(url, token, "check DAWNWATCH_URL")
     try:
         url, folder = locate(tomllib.loads(config_path.read_text("utf-8-sig")), variables, config_path)
-    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
-        from monitor.config import load_config
-
+    except OSError, ValueError, TypeError, AttributeError, RecursionError:
         config = load_config(config_path)  # it names the fault
         url, folder = config.web.local_url, data_folder(config.name, config.data_dir)
     return Client(url, token or read_key(folder), f"start it with `dawnwatch run --config {config_path}`")

@@ -6,14 +6,13 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from monitor.cli.options import config_option
-
-if TYPE_CHECKING:
-    from monitor.daemon import Daemon
+lazy from monitor.config import load_config
+lazy from monitor.daemon import Daemon, garbage
+lazy from monitor.daemon.logs import Formatter
 
 
 @click.command()
@@ -31,10 +30,6 @@ def run(config_path: Path, verbose: bool) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the daemon can take it
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies matrices
 
-    from monitor.config import load_config
-    from monitor.daemon import Daemon, garbage
-    from monitor.daemon.logs import Formatter
-
     daemon = Daemon(load_config(config_path))
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(lambda: daemon.config))
@@ -48,7 +43,7 @@ def run(config_path: Path, verbose: bool) -> None:
     asyncio.run(_run(daemon))
 
 
-async def _run(daemon: "Daemon") -> None:
+async def _run(daemon: Daemon) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, daemon.stop)
     loop.add_signal_handler(signal.SIGINT, daemon.stop)

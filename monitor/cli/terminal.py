@@ -4,15 +4,12 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
+lazy from rich.progress import Progress
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -75,8 +72,7 @@ def print_with_progress(steps: Iterable[list[str]], total: int, description: str
                 click.echo("\n".join(lines).encode())
 
 
-def _bar() -> "Progress":
-    from rich.progress import Progress
+def _bar() -> Progress:
 
     return Progress(
         console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()

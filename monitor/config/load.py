@@ -15,6 +15,7 @@ from monitor.config.references import Fault, Place
 from monitor.environment import expanded, not_utf8, variables_of
 from monitor.errors import UserError
 from monitor.sources.base import SourceSettings
+lazy from monitor.config.overrides import overrides_in
 
 LARGEST_FILE = 4 * 2**20
 
@@ -63,7 +64,6 @@ def parse_config(
 def _overrides(variables: Mapping[str, str]) -> dict[str, Any]:
     if not any(name.upper().startswith("DAWNWATCH_") for name in variables):
         return {}
-    from monitor.config.overrides import overrides_in  # slow to import, and seldom needed
 
     return overrides_in(variables)
 

@@ -27,6 +27,7 @@ from rules.scans import ScanSettings
 from rules.settings import ConfigPath, Duration, Name, PositiveDuration, QuietRouting, Routing, Settings, Zone
 from rules.triggers.base import Rule
 from rules.words import nearest
+lazy from monitor.config.advice import warnings
 
 BASELINE_KINDS = ("at_risk", "late", "empty")
 EVENT_KINDS = ("event_error", "event_frozen", "event_slow")
@@ -143,7 +144,6 @@ class Config(Settings):
 
     def warnings(self, now: float | None = None) -> list[str]:
         """What is allowed, but is probably not meant. Shifts are looked at only with `now`."""
-        from monitor.config.advice import warnings
 
         return list(warnings(self, now))
 

@@ -27,5 +27,5 @@ def overrides_in(variables: Mapping[str, str]) -> dict[str, Any]:
     source.env_vars = {name.lower(): value for name, value in variables.items() if value}
     try:
         return _Overrides(**source()).model_dump(exclude_none=True)
-    except (SettingsError, ValidationError):
+    except SettingsError, ValidationError:
         raise UserError("DAWNWATCH_WEB is not a table: set one key at a time, as in DAWNWATCH_WEB__LISTEN") from None

@@ -7,11 +7,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from subprocess import PIPE, Popen
-from typing import TypeVar
 
 from rules.baseline.aside import in_thread
-
-T = TypeVar("T")
 
 _PROGRAM = """
 import os, pickle, sys
@@ -26,7 +23,7 @@ class Apart:
         self._running: set[Popen[bytes]] = set()
         self._is_cancelled = False
 
-    def submit(self, job: Callable[[], T]) -> Future[T]:
+    def submit[T](self, job: Callable[[], T]) -> Future[T]:
         """From any thread. The job and its result must pickle."""
         if self._is_cancelled:  # a tick may outlive the term
             return Future()
@@ -40,7 +37,7 @@ class Apart:
         for process in list(self._running):
             process.kill()
 
-    def _run(self, job: Callable[[], T], process: "Popen[bytes]") -> T:
+    def _run[T](self, job: Callable[[], T], process: Popen[bytes]) -> T:
         assert process.stdin
         try:
             with suppress(BrokenPipeError):  # its last words say why

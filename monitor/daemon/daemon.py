@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
-from typing import TypeVar
 
 from aiohttp import web
 
@@ -28,7 +27,6 @@ from monitor.store.lease import LEASE_SECONDS, FencedError, Lease
 from monitor.web.app import make_app
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 DRAIN_SECONDS = 3
 START_WAIT = 5
@@ -57,11 +55,11 @@ class Daemon:
     def sources(self) -> Mapping[str, Source]:
         return self._evaluator.sources if self._evaluator else {}
 
-    async def read(self, look: Callable[[Engine], T]) -> T:
+    async def read[T](self, look: Callable[[Engine], T]) -> T:
         """Call a quick `look` in the engine's thread: between ticks, or while one waits for its forecast."""
         return await (await self._evaluating()).worker.glance(look)
 
-    async def work_out(self, look: Callable[[Engine], T]) -> T:
+    async def work_out[T](self, look: Callable[[Engine], T]) -> T:
         """For a `look` that forecasts, and so takes its turn between ticks."""
         return await (await self._evaluating()).worker.read(look)
 

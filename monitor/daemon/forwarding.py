@@ -18,7 +18,7 @@ _OF_ONE_HOP = {"connection", "keep-alive", "transfer-encoding", "te", "upgrade",
 _SESSION = web.AppKey("forwarding", aiohttp.ClientSession)
 
 
-def forward_from_standby(app: web.Application, daemon: "Daemon") -> None:
+def forward_from_standby(app: web.Application, daemon: Daemon) -> None:
     async def session(app: web.Application) -> AsyncIterator[None]:
         async with aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(sock_connect=3, sock_read=45),
@@ -56,7 +56,7 @@ async def _relay(request: web.Request, evaluator: str) -> web.StreamResponse:
         answer = await request.app[_SESSION].request(
             request.method, url, headers=headers, data=body, allow_redirects=False
         )
-    except (aiohttp.ClientError, TimeoutError):
+    except aiohttp.ClientError, TimeoutError:
         return _unavailable("the evaluator does not answer, and a standby will take over")
     async with answer:
         response = web.StreamResponse(status=answer.status, headers=_without(answer.headers, _OF_ONE_HOP))
@@ -66,7 +66,7 @@ async def _relay(request: web.Request, evaluator: str) -> web.StreamResponse:
     return response
 
 
-def _without(headers: "CIMultiDictProxy[str]", names: set[str]) -> "CIMultiDict[str]":
+def _without(headers: CIMultiDictProxy[str], names: set[str]) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in names)
 
 

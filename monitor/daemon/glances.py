@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Glances:
@@ -15,7 +13,7 @@ class Glances:
         self._waiting: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._is_looking = False
 
-    def ask(self, look: Callable[[], T]) -> Future[T]:
+    def ask[T](self, look: Callable[[], T]) -> Future[T]:
         self._waiting.put((look, answer := Future[T]()))
         return answer
 
@@ -23,7 +21,7 @@ class Glances:
         for _ in range(self._waiting.qsize()):
             self._take_next()
 
-    def aside(self, job: Callable[[], T]) -> T:
+    def aside[T](self, job: Callable[[], T]) -> T:
         """Runs `job` in another thread, and takes looks in this one until it ends."""
         if self._is_looking:
             return job()

@@ -4,14 +4,13 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal
 
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_exponential
 
 from monitor.store.connections import DATABASE_ERRORS, describe
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 Role = Literal["starting", "evaluator", "standby"]
 
 
@@ -63,7 +62,7 @@ class Health:
         if self.database_errors.pop(work, None) and not self.database_errors:
             log.info("the database works again")
 
-    async def persist(self, work: str, step: Callable[[], Awaitable[T]]) -> T:
+    async def persist[T](self, work: str, step: Callable[[], Awaitable[T]]) -> T:
         """Repeat a step, which must be safe to repeat, until the database takes it."""
 
         async def attempt() -> T:

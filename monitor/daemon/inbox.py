@@ -15,7 +15,7 @@ Bookmarks = dict[str, Bookmark | None]
 class Letter(NamedTuple):
     content: Changes | Command | None
     bookmarks: Bookmarks
-    committed: "asyncio.Future[bool]"  # False: this daemon stopped evaluating first
+    committed: asyncio.Future[bool]  # False: this daemon stopped evaluating first
 
 
 class Inbox:
@@ -25,7 +25,7 @@ class Inbox:
         self._taken: list[Letter] = []
         self._closed = False
 
-    def put(self, content: Changes | Command | None, bookmarks: Bookmarks | None = None) -> "asyncio.Future[bool]":
+    def put(self, content: Changes | Command | None, bookmarks: Bookmarks | None = None) -> asyncio.Future[bool]:
         letter = Letter(content, bookmarks or {}, asyncio.get_running_loop().create_future())
         if self._closed:
             letter.committed.set_result(False)

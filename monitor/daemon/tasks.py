@@ -14,7 +14,7 @@ async def wait_for(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-async def cancel(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
     running = list(tasks)
     for task in running:
         task.cancel()

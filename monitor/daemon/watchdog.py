@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 OUTAGE_TOLD_AFTER = 2 * MINUTE
 
 
-async def beat_forever(daemon: "Daemon") -> None:
+async def beat_forever(daemon: Daemon) -> None:
     """Ping `heartbeat_url` while all is well, so that whatever expects the pings notices a dead or lame Dawnwatch."""
     logged = ""
     while True:
@@ -35,7 +35,7 @@ async def beat_forever(daemon: "Daemon") -> None:
         await asyncio.sleep(pause)
 
 
-async def _trouble(daemon: "Daemon") -> str:
+async def _trouble(daemon: Daemon) -> str:
     health = daemon.health
     long_ago = daemon.clock() - 2 * daemon.config.poll_interval - MINUTE
     if health.database_error:
@@ -63,7 +63,7 @@ async def _get(url: str, *, any_answer: bool = False) -> str:
         return f"heartbeat_url cannot be reached ({type(error).__name__})"
 
 
-async def tell_of_outages(daemon: "Daemon", part: str, cause: Callable[[], str]) -> None:
+async def tell_of_outages(daemon: Daemon, part: str, cause: Callable[[], str]) -> None:
     """Tell `defaults.notify` once a part has failed for two minutes, and again when it is back."""
     kind, since = f"{part}_down", None
     told: dict[str, tuple[str, ...]] = {}
@@ -90,7 +90,7 @@ def _default_recipients(config: Config, now: float) -> dict[str, tuple[str, ...]
     return {channel: tuple(person for other, person in found if other == channel and person) for channel, _ in found}
 
 
-async def _evaluator_speaks_for_us(daemon: "Daemon") -> bool:
+async def _evaluator_speaks_for_us(daemon: Daemon) -> bool:
     """A standby leaves it to an evaluator that is alive, so that one outage is one page."""
     address = daemon.health.evaluator
     if daemon.health.role != "standby" or address in ("", daemon.address):

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
-from typing import TypeVar
 
 from monitor.config import Config
 from monitor.daemon import garbage
@@ -22,7 +21,6 @@ from monitor.store.ticks import Tick
 from rules.model import Changes, Edge, Instance, InstanceKey, Node
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 MANY_INSTANCES = 200_000
 """With more than this to restore, alerting does not wait for the forecast's history as well."""
@@ -55,10 +53,10 @@ class Worker:
                 await self._pour(saved.latest_instances(store, names, depth), history.restore)
             await self._call(history.take_past)
 
-    async def read(self, look: Callable[[Engine], T]) -> T:
+    async def read[T](self, look: Callable[[Engine], T]) -> T:
         return await self._call(lambda: look(self._engine))
 
-    async def glance(self, look: Callable[[Engine], T]) -> T:
+    async def glance[T](self, look: Callable[[Engine], T]) -> T:
         answer = self._glances.ask(lambda: look(self._engine))
         self._call(self._glances.take_waiting)
         return await asyncio.wrap_future(answer)
@@ -95,7 +93,7 @@ class Worker:
         self._apart.cancel()
         self._thread.shutdown(wait=False)
 
-    def _call(self, job: Callable[[], T]) -> "asyncio.Future[T]":
+    def _call[T](self, job: Callable[[], T]) -> asyncio.Future[T]:
         if self._closed:
             raise UnavailableError("this daemon has stopped evaluating: try again")
         return asyncio.get_running_loop().run_in_executor(self._thread, job)
@@ -108,7 +106,7 @@ class Worker:
         nodes = sum(len(nodes) for nodes, _ in state.graphs.values())
         log.info("restored %d nodes, %d instances and %d alerts", nodes, count, len(state.alerts))
 
-    async def _pour(self, batches: AsyncGenerator[list[bytes], None], take: Callable[[list[Instance]], None]) -> int:
+    async def _pour(self, batches: AsyncGenerator[list[bytes]], take: Callable[[list[Instance]], None]) -> int:
         """The database reads the next batch while the engine takes this one."""
 
         def decode_and_take(records: list[bytes]) -> None:

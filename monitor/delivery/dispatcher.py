@@ -38,7 +38,7 @@ _REFUSAL_COUNTS_FOR = 10 * MINUTE
 
 
 class Dispatcher:
-    def __init__(self, pool: Pool, config: "Config", clock: Callable[[], float], lease: float = 6) -> None:
+    def __init__(self, pool: Pool, config: Config, clock: Callable[[], float], lease: float = 6) -> None:
         self.links = AckLinks(pool, config.name, clock)
         self._woken = asyncio.Event()
         self._shared = Shared(pool, config, clock, Outlets(config), self.links, lease, self.wake)
@@ -56,7 +56,7 @@ class Dispatcher:
             self._shared.fresh = {message.id: message for message in committed}
         self._woken.set()
 
-    def reconfigure(self, config: "Config") -> None:
+    def reconfigure(self, config: Config) -> None:
         self._shared.outlets.reconfigure(config)
         self._shared.config = config
         self.wake()

@@ -34,7 +34,7 @@ class Shared:
     """What a dispatcher's lanes have in common."""
 
     pool: Pool
-    config: "Config"
+    config: Config
     clock: Callable[[], float]
     outlets: Outlets
     links: AckLinks

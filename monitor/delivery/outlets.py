@@ -39,12 +39,12 @@ class Outlet:
 class Outlets:
     """A channel that a reload removes stays here, for the messages that are already queued for it."""
 
-    def __init__(self, config: "Config") -> None:
+    def __init__(self, config: Config) -> None:
         self.by_name: dict[str, Outlet] = {}
         self._replaced: list[Outlet] = []
         self.reconfigure(config)
 
-    def reconfigure(self, config: "Config") -> None:
+    def reconfigure(self, config: Config) -> None:
         for name, settings in config.channels.items():
             mentions = {who: person.mentions[name] for who, person in config.people.items() if name in person.mentions}
             audience, old = Audience(config.timezone, mentions), self.by_name.get(name)

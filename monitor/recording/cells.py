@@ -4,15 +4,13 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 from math import isfinite
-from typing import Literal, TypeVar
+from typing import Literal
 from unicodedata import normalize
 from zoneinfo import ZoneInfo
 
 from rules.calendar import moment_of
 from rules.model import InstanceType, Status
 from rules.words import nearest
-
-T = TypeVar("T")
 
 EARLIEST_EPOCH = 1e9  # a smaller number is more likely a duration, or a date without its dashes
 LATEST_TIME = 7_258_118_400  # the year 2200
@@ -103,7 +101,7 @@ def optional_time(zone: ZoneInfo, cell: str) -> float | None:
         try:
             if 0 <= (moment := moment_of(datetime.fromisoformat(cell), zone)) < LATEST_TIME:
                 return moment
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             pass
     if cell.lower() in _NO_VALUE:
         return None
@@ -183,7 +181,7 @@ def offset(cell: str) -> int:
     return number
 
 
-def choice(words: Mapping[str, T], listed: str, cell: str) -> T:
+def choice[T](words: Mapping[str, T], listed: str, cell: str) -> T:
     word = re.sub(r"[- ]", "_", cell.lower())
     if cell.lower() in _NO_VALUE:
         word = ""

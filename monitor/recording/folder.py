@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -17,8 +17,6 @@ from monitor.recording.runs import Runs, in_order, read_runs
 from notifiers.alerts import Handling
 from rules.model import Node, Sample
 from rules.words import nearest
-
-T = TypeVar("T")
 
 _TOTAL = re.compile(r"(?:(?:grand |sub)?totals?|sum|count|合计|总计|小计)[:：]?(?: ?\d+)?", re.IGNORECASE)
 
@@ -55,7 +53,7 @@ def read_recording(folder: Path, zone: ZoneInfo, remembered: dict[int, Any] | No
     parsed: dict[int, Any] = {} if remembered is None else remembered
     seen = set()
 
-    def blocks(table: Table, parse: Callable[[Rows], T]) -> Iterator[tuple[T, Block]]:
+    def blocks[T](table: Table, parse: Callable[[Rows], T]) -> Iterator[tuple[T, Block]]:
         # An export that finds nothing leaves an empty file.
         if table in paths and (table is tables.RUNS or paths[table].stat().st_size):
             for block in read_file(paths[table], table, zone, warnings):
@@ -64,7 +62,7 @@ def read_recording(folder: Path, zone: ZoneInfo, remembered: dict[int, Any] | No
                     parsed[block.digest] = parse(block.rows())
                 yield parsed[block.digest], block
 
-    def items(table: Table, parse: Callable[[Rows], list[T]]) -> list[T]:
+    def items[T](table: Table, parse: Callable[[Rows], list[T]]) -> list[T]:
         return [item for some, _ in blocks(table, parse) for item in some]
 
     def is_total(table: Table, name: str) -> bool:

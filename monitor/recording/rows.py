@@ -5,14 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from monitor.errors import UserError
 from monitor.recording import cells
 from rules.calendar import moment_of
-
-T = TypeVar("T")
 
 _MOST_KNOWN = 250_000
 
@@ -77,7 +75,7 @@ def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading[:100].lower())
 
 
-class Meanings(dict[Any, T]):
+class Meanings[T](dict[Any, T]):
     """Converts each distinct cell once."""
 
     def __init__(self, convert: Callable[[Any], T]) -> None:
@@ -97,7 +95,7 @@ class Rows:
     trim: Callable[[str], str] = cells.trimmed
     known: dict[object, Meanings[Any]] = field(default_factory=dict)  # by parser; the batches of a file share it
 
-    def read(self, column: str, parse: Callable[[str], T]) -> list[T]:
+    def read[T](self, column: str, parse: Callable[[str], T]) -> list[T]:
         trim = self.trim
         return self._each(column, parse, lambda cell: parse("" if cell is None else trim(str(cell))))
 
@@ -122,7 +120,7 @@ class Rows:
     def error(self, cause: str, *indices: int) -> RowError:
         return RowError(self.place(indices[0]), cause, indices)
 
-    def _each(self, column: str, parser: object, convert: Callable[[Any], T]) -> list[T]:
+    def _each[T](self, column: str, parser: object, convert: Callable[[Any], T]) -> list[T]:
         if column not in self.columns:
             return [convert(None)] * self.count if self.count else []
         meanings, values = self.known.setdefault(parser, Meanings(convert)), self.columns[column]

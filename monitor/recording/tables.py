@@ -62,6 +62,7 @@ def read_nodes(rows: Rows) -> list[Node]:
             rows.read("sensor", cells.flag),
             rows.read("runs_after_failure", cells.flag),
             rows.read("log_url", _link),
+            strict=True,
         )
     )
 
@@ -108,10 +109,11 @@ def read_edges(rows: Rows) -> list[DatedEdge]:
         rows.read("downstream", cells.name),
         rows.read("offset", cells.offset),
         rows.read("lag", _lag),
+        strict=True,
     )
     since = [-inf if moment is None else moment for moment in rows.times("since")]
     until = [inf if moment is None else moment for moment in rows.times("until")]
-    dated = list(map(DatedEdge, edges, since, until))
+    dated = list(map(DatedEdge, edges, since, until, strict=True))
     for index, edge in enumerate(dated):
         if edge.until < edge.since:
             raise rows.error("until is before since", index)
@@ -126,6 +128,7 @@ def read_samples(rows: Rows) -> list[Sample]:
             rows.read("resource_group", cells.name),
             rows.read("used", cells.amount),
             rows.read("capacity", cells.amount),
+            strict=True,
         )
     )
 

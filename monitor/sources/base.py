@@ -10,6 +10,7 @@ from pydantic import Field
 
 from rules.model import Attempt, Changes, Edge, InstanceKey, Node
 from rules.settings import Name, Settings
+lazy from monitor.sources.prefixed import Prefixed
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -99,7 +100,7 @@ class Source(ABC):
     async def log_tail(self, target: Target) -> str:
         return target.attempt.message if target.attempt else ""
 
-    async def receive(self, request: "web.Request") -> "web.StreamResponse":
+    async def receive(self, request: web.Request) -> web.StreamResponse:
         """Answer a POST under `/push/NAME`. The source authenticates it."""
         raise SourceRejectedError("this source takes no pushes")
 
@@ -115,7 +116,6 @@ class SourceSettings(Settings):
 
     def start(self, context: Context) -> Source:
         """Does no I/O: the first poll connects."""
-        from monitor.sources.prefixed import Prefixed
 
         return Prefixed(self.prefix, self.open, context) if self.prefix else self.open(context)
 

@@ -95,7 +95,7 @@ class Prefixed(Source):
     async def log_tail(self, target: Target) -> str:
         return await self._source.log_tail(self._inward.target(target))
 
-    async def receive(self, request: "web.Request") -> "web.StreamResponse":
+    async def receive(self, request: web.Request) -> web.StreamResponse:
         return await self._source.receive(request)
 
     async def close(self) -> None:

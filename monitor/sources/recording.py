@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Hashable, Iterable
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,6 @@ from rules.model import DAY, DONE, WATCH_WINDOW, Changes, InstanceKey, Report
 from rules.settings import ConfigPath
 
 log = logging.getLogger(__name__)
-T = TypeVar("T", bound=Hashable)
 
 SETTLE = 30  # how long something must stay missing before it is taken as gone, not as being written
 BLINK = 0.5  # how long a last line with all its cells but no line end must stand still
@@ -163,7 +162,7 @@ class RecordingSource(Source):
         before, new, old = playing.version, on_disk.recording, playing.version.recording
         missing: dict[Hashable, float] = {}
 
-        def lingering(lacking: Iterable[T]) -> list[T]:
+        def lingering[T: Hashable](lacking: Iterable[T]) -> list[T]:
             since = {item: playing.missing.get(item, now) for item in lacking}
             missing.update((item, moment) for item, moment in since.items() if now < moment + SETTLE)
             return [item for item in since if item in missing]

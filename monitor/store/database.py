@@ -38,7 +38,7 @@ class Store:
         self._url = url
         self._folding = asyncio.Lock()
 
-    async def __aenter__(self) -> "Store":
+    async def __aenter__(self) -> Store:
         """Connects and migrates. Raises UserError with the cause."""
         try:
             self.pool = await self.new_pool(8)
@@ -75,7 +75,7 @@ class Store:
             **connection_options(self.identity),
         )
 
-    async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
+    async def connect(self) -> asyncpg.Connection[asyncpg.Record]:
         """A connection outside the pool, for LISTEN or session settings. The caller closes it."""
         connection: asyncpg.Connection[asyncpg.Record] = await asyncpg.connect(
             self._url, **connection_options(self.identity)
@@ -111,12 +111,12 @@ class Store:
             self.backlog -= backlog
 
 
-def data_dir_of(config: "Config") -> Path:
+def data_dir_of(config: Config) -> Path:
     return data_folder(config.name, config.data_dir)
 
 
 @asynccontextmanager
-async def open_store(config: "Config", *, as_daemon: bool = False) -> AsyncIterator[Store]:
+async def open_store(config: Config, *, as_daemon: bool = False) -> AsyncIterator[Store]:
     """The config's store. A command shares the embedded server of a running daemon, or else runs it for a while."""
     async with AsyncExitStack() as stack:
         owned = None

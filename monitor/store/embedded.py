@@ -177,7 +177,7 @@ class EmbeddedPostgres:
                 raise self._failure()
             await asyncio.sleep(0.01)
 
-    def _spawn(self, program: str, cluster: Path, options: list[str], **extra: Any) -> "subprocess.Popen[bytes]":
+    def _spawn(self, program: str, cluster: Path, options: list[str], **extra: Any) -> subprocess.Popen[bytes]:
         path = str(cluster)
         if user := self._user:
             if cluster.stat().st_uid != user.pw_uid:
@@ -247,7 +247,7 @@ def _is_ready(pid_file: Path) -> bool:
         return False
 
 
-async def _ended(process: "subprocess.Popen[bytes]") -> int:
+async def _ended(process: subprocess.Popen[bytes]) -> int:
     while process.poll() is None:  # noqa: ASYNC110 - a thread waiting on it could not be cancelled
         await asyncio.sleep(0.01)
     return process.returncode

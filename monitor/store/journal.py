@@ -7,6 +7,7 @@ already committed, so any daemon may do it, and a restart does it before it read
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from compression import zstd
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -62,7 +63,8 @@ def entries_of(outcome: Outcome) -> list[Entry]:
     for kind in _KINDS:
         items = list(outcome.memory.items()) if kind == "memory" else getattr(outcome, kind)
         if items:
-            entries += [Entry(kind, len(chunk), records.pack(chunk)) for chunk in records.chunks(items)]
+            for chunk in records.chunks(items):
+                entries.append(Entry(kind, len(chunk), zstd.compress(records.pack(chunk), level=1)))
     return entries
 
 
@@ -87,7 +89,7 @@ async def fold_oldest(connection: Connection, config: str) -> int | None:
             _, read, write = _KINDS[kind]
             items = []
             for row in run:
-                items += read(row["body"])
+                items += read(zstd.decompress(row["body"]))
                 await asyncio.sleep(0)
             await _write_what_fits(connection, config, write, items)
     return max((row["id"] for row in rows), default=None)

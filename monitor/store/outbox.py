@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import zlib
 from collections.abc import Mapping, Sequence
+from compression import zstd
 from contextlib import suppress
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,7 +16,7 @@ from notifiers.message import Cause, Message, MessageAlert
 
 log = logging.getLogger(__name__)
 
-Database: TypeAlias = "Connection | Pool"
+type Database = "Connection | Pool"
 Holds = Mapping[str, float]  # until when a silence holds each alert
 
 _LARGE_BODY = 10 * LARGE  # bytes, compressed
@@ -115,12 +115,12 @@ def _pack(message: Message) -> bytes:
         return [msgspec.Raw(records.pack(chunk)) for chunk in records.chunks(items)]
 
     bare = msgspec.Raw(records.pack(msgspec.structs.replace(message, alerts=[], causes=[])))
-    return zlib.compress(msgspec.msgpack.encode((bare, slices(message.alerts), slices(message.causes))), level=1)
+    return zstd.compress(msgspec.msgpack.encode((bare, slices(message.alerts), slices(message.causes))), level=1)
 
 
 async def unpack(body: bytes) -> Message:
     def work() -> Message:
-        message, alerts, causes = _PARTS.decode(zlib.decompress(body))
+        message, alerts, causes = _PARTS.decode(zstd.decompress(body))
         for part in alerts:
             message.alerts += _readable_alerts(part)
         for part in causes:

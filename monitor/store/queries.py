@@ -70,7 +70,7 @@ class AlertFilter(NamedTuple):
 async def instances_between(store: Store, start: float, end: float) -> StoredDay:
     """In two halves, so that PostgreSQL has two cores for it, and the first is decoded while it reads the second."""
     (keys, columns), (more_keys, more) = await asyncio.gather(*(_half(store, start, end, half) for half in (0, 1)))
-    joined = Keys(*map(np.append, vars(keys).values(), vars(more_keys).values()))
+    joined = Keys(*map(np.append, vars(keys).values(), vars(more_keys).values(), strict=True))
     return StoredDay(joined, {name: np.append(column, more[name]) for name, column in columns.items()})
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from hashlib import blake2b
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -15,7 +15,6 @@ from rules.columns import Objects, Records, objects
 from rules.model import Attempt, Edge, Instance, InstanceKey, Node, Sample
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 CHUNK = 5000
 """Records are encoded, decoded and written this many at a time: each such call holds the GIL, and so the event loop."""
@@ -29,12 +28,12 @@ _OBJECT_COLUMNS: dict[str, Any] = {
 def pack(value: object) -> bytes:
     try:
         return msgspec.msgpack.encode(value, enc_hook=_from_numpy)
-    except (UnicodeEncodeError, OverflowError):
+    except UnicodeEncodeError, OverflowError:
         plain = msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=_from_numpy)
         return msgspec.msgpack.encode(_packable(plain))
 
 
-def with_whole_characters(items: Sequence[T]) -> list[T]:
+def with_whole_characters[T](items: Sequence[T]) -> list[T]:
     """Text that was cut inside a character can be neither stored nor sent. Its stump becomes "?"."""
     whole: list[T] = []
     for chunk in chunks(items):
@@ -42,7 +41,7 @@ def with_whole_characters(items: Sequence[T]) -> list[T]:
     return whole
 
 
-def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+def chunks[T](items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))
 
 
@@ -59,7 +58,7 @@ def key_text(text: str) -> str:
     return f"{column_text(text[: _LONGEST_KEY - 20])}…{digest}"
 
 
-class Reader(Generic[T]):
+class Reader[T]:
     """Decodes one kind of record."""
 
     def __init__(self, kind: Any) -> None:
@@ -120,12 +119,12 @@ SOURCED_NODES = Reader[tuple[str, Node]](tuple[str, Node])
 def _encodes(value: object) -> bool:
     try:
         msgspec.msgpack.encode(value, enc_hook=_from_numpy)
-    except (UnicodeEncodeError, OverflowError):
+    except UnicodeEncodeError, OverflowError:
         return False
     return True
 
 
-def _mended(item: T) -> T:
+def _mended[T](item: T) -> T:
     return item if _encodes(item) else msgspec.msgpack.decode(pack(item), type=type(item))
 
 

@@ -82,14 +82,14 @@ async def latest_samples(store: Store) -> list[Sample]:
         return [Sample(*row) for row in await connection.fetch(_LATEST_SAMPLES, store.name)]
 
 
-async def watched_instances(store: Store, ticked_at: float) -> AsyncGenerator[list[bytes], None]:
+async def watched_instances(store: Store, ticked_at: float) -> AsyncGenerator[list[bytes]]:
     """The records that the engine holds in memory, in batches."""
     limits = ticked_at - WATCH_GRACE, ticked_at - UNFINISHED_KEPT
     async for rows in store.batches(_WATCHED, store.name, *limits, in_disk_order=True):
         yield [row[0] for row in rows]
 
 
-async def latest_instances(store: Store, nodes: Sequence[str], depth: int) -> AsyncGenerator[list[bytes], None]:
+async def latest_instances(store: Store, nodes: Sequence[str], depth: int) -> AsyncGenerator[list[bytes]]:
     """The records of each node's latest instances that were tried, in batches. The forecast learns from them."""
     async for rows in store.batches(_LATEST_OF_NODES, store.name, list(map(records.key_text, nodes)), depth):
         yield [row[0] for row in rows]

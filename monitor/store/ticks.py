@@ -41,7 +41,7 @@ class Tick:
         return journalled + edges + sum(len(message.alerts) for message in self.messages)
 
     @classmethod
-    def of(cls, outcome: Outcome, commands: Sequence[Command] = ()) -> "Tick":
+    def of(cls, outcome: Outcome, commands: Sequence[Command] = ()) -> Tick:
         return cls(
             outcome.at,
             journal.entries_of(outcome),

@@ -171,7 +171,7 @@ async def _look_up(context: Context, action: Action, keys: list[InstanceKey]) ->
 
 
 def _find(
-    engine: "Engine", action: Action, keys: list[InstanceKey], stored: dict[InstanceKey, Instance]
+    engine: Engine, action: Action, keys: list[InstanceKey], stored: dict[InstanceKey, Instance]
 ) -> Iterator[_Found | None]:
     snapshot, graph = engine.snapshot, engine.snapshot.graph
     rows = [snapshot.find(key) for key in keys]

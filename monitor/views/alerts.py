@@ -171,7 +171,7 @@ async def views_of(context: Context, found: Sequence[Alert], most_causes: int = 
     views = [_view(context, each) for each in found]
     still_open = [(each, view) for each, view in zip(found, views, strict=True) if each.ended_at is None]
 
-    def add_what_is_so_now(engine: "Engine") -> None:
+    def add_what_is_so_now(engine: Engine) -> None:
         snapshot, give_up_at = engine.snapshot, thread_time() + TRACING_TIME
         for record, view in still_open:
             own = snapshot.find(record.instance) if record.instance else NO_ROW

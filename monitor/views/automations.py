@@ -112,7 +112,7 @@ async def resource_groups(context: Context, query: GroupQuery) -> list[Group]:
     return [await group(name) for name in sorted(names[: query.limit])]
 
 
-def waiting_counts(engine: "Engine", shared: Shared) -> dict[str, int]:
+def waiting_counts(engine: Engine, shared: Shared) -> dict[str, int]:
     """By resource group, counted as the `waiting_count` trigger counts."""
     snapshot, column = engine.snapshot, engine.snapshot.instances.column
     names, codes, _ = catalogue_of(snapshot.graph, shared).attribute("resource_group")

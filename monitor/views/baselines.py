@@ -78,7 +78,7 @@ async def baselines(context: Context, query: Query) -> list[CycleView]:
 async def baseline(context: Context, query: OneBaseline) -> BaselineDetail:
     """One baseline: a cycle's key path and how its forecast moved, its events, and its past landing times."""
 
-    def look(engine: "Engine") -> tuple[BaselineView, Holdup]:
+    def look(engine: Engine) -> tuple[BaselineView, Holdup]:
         try:
             view = baseline_views.detail(engine, query.name, query.cycle, past)
         except UserError as error:
@@ -103,7 +103,7 @@ async def baseline(context: Context, query: OneBaseline) -> BaselineDetail:
 async def _past(context: Context, name: str) -> list[Instance]:
     """Of the baseline's own nodes, if that reaches further back than the forecast, which keeps few on a large graph."""
 
-    def look(engine: "Engine") -> list[str]:
+    def look(engine: Engine) -> list[str]:
         own = found.own if (found := engine.baselines.by_name.get(name)) else set()
         is_further = len(own) * engine.baselines.history.depth < _MOST_PAST
         return [engine.snapshot.graph.nodes[node].name for node in own] if is_further else []
@@ -125,7 +125,7 @@ async def suggest(context: Context, query: SuggestQuery) -> Suggestion:
     return await context.daemon.read(lambda engine: baseline_questions.suggest(engine, list(query.nodes), query.share))
 
 
-def holdup_of(engine: "Engine", context: Context, cycle: CycleView | None, *, trace: bool = True) -> Holdup:
+def holdup_of(engine: Engine, context: Context, cycle: CycleView | None, *, trace: bool = True) -> Holdup:
     snapshot, holdup = engine.snapshot, Holdup()
     if cycle is None:
         return holdup

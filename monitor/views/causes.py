@@ -58,7 +58,7 @@ def _gist(message: str) -> str:
     return "\n".join(lines) if " ".join(lines) == gist else gist
 
 
-def causes_of(engine: "Engine", context: Context, rows: Iterable[int], most: int) -> tuple[list[CauseView], int]:
+def causes_of(engine: Engine, context: Context, rows: Iterable[int], most: int) -> tuple[list[CauseView], int]:
     """The most urgent of what holds these instances back, and how many such causes there are."""
     snapshot, flaws = engine.snapshot, engine.scanner.flaws
     causes, scheduled = Trace(snapshot, flaws, rows).causes, snapshot.instances.scheduled

@@ -38,7 +38,7 @@ _OWN_CONDITIONS = {
 }
 
 
-def condition_of(config: "Config", name: str, kind: str = "") -> str:
+def condition_of(config: Config, name: str, kind: str = "") -> str:
     """When an alert of this rule and kind opens, in words."""
     if kind in _OWN_CONDITIONS:
         return _OWN_CONDITIONS[kind]
@@ -48,7 +48,7 @@ def condition_of(config: "Config", name: str, kind: str = "") -> str:
     return "Its rule is no longer in the config"
 
 
-def built_in(config: "Config", kind: str) -> str:
+def built_in(config: Config, kind: str) -> str:
     if kind == "health":
         return "A source or scheduler is down, or a workflow is broken"
     times = ", ".join(map(format_clock, config.scans.times))

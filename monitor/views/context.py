@@ -24,13 +24,13 @@ class NotFoundError(UserError):
 class Shared:
     """What outlives a request. The catalogue is used only in the engine's thread."""
 
-    catalogue: "Catalogue | None" = None
-    days: "dict[tuple[float, float], tuple[float, StoredDay]]" = field(default_factory=dict)  # with when it was read
+    catalogue: Catalogue | None = None
+    days: dict[tuple[float, float], tuple[float, StoredDay]] = field(default_factory=dict)  # with when it was read
     operations: dict[str, asyncio.Task[None]] = field(default_factory=dict)  # those being carried out, by id
 
 
 class Context:
-    def __init__(self, daemon: "Daemon", shared: Shared, who: str = "", person: str = "") -> None:
+    def __init__(self, daemon: Daemon, shared: Shared, who: str = "", person: str = "") -> None:
         self.daemon, self.shared = daemon, shared
         self.who = who  # as logs record the caller
         self.person = person  # whose instances are "mine"

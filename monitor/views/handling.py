@@ -79,7 +79,7 @@ async def acknowledge(context: Context, request: AckRequest) -> Acknowledged:
     _check_rules(context, request.rules)
     await _check_alerts(context, request.alerts)
 
-    def choose(engine: "Engine") -> tuple[list[str], int]:
+    def choose(engine: Engine) -> tuple[list[str], int]:
         named = set(request.alerts)
         chosen = [
             each for each in engine.ledger.open.values() if each.id in named or matches(each.key.rule, request.rules)
@@ -108,7 +108,7 @@ async def silence(context: Context, request: SilenceRequest) -> SilenceView:
     _check_rules(context, request.rules)
     await _check_alerts(context, request.alerts)
 
-    def check_selector(engine: "Engine") -> None:
+    def check_selector(engine: Engine) -> None:
         catalogue = catalogue_of(engine.snapshot.graph, context.shared)
         for key, pattern in ((key, pattern) for key, patterns in selector.items() for pattern in patterns):
             if not catalogue.matching(key, [pattern]).any():

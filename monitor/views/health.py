@@ -75,7 +75,7 @@ async def health(context: Context, query: Query) -> HealthView:
     return HealthView(sources, channels, warnings(context), context.daemon.health.problems)
 
 
-def _sources(engine: "Engine", context: Context) -> list[SourceView]:
+def _sources(engine: Engine, context: Context) -> list[SourceView]:
     views = []
     for settings in context.config.sources:
         view = SourceView(settings.name, settings.kind, "starting", None, "", 1, [])

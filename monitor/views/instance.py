@@ -135,7 +135,7 @@ async def log_tail(context: Context, query: InstanceId) -> LogTail:
     """The end of the latest attempt's log, read from the scheduler now."""
     key = key_of(query.id)
 
-    def look(engine: "Engine") -> tuple[str, str, Instance | None]:
+    def look(engine: Engine) -> tuple[str, str, Instance | None]:
         graph, row = engine.snapshot.graph, engine.snapshot.find(key)
         if (node := graph.find(key.node)) is None:
             raise NotFoundError(f'there is no node "{key.node}"')
@@ -169,7 +169,7 @@ async def _stored(context: Context, key: InstanceKey) -> Instance:
     return found[0]
 
 
-def _watched(engine: "Engine", context: Context, key: InstanceKey, expanded: tuple[str, ...]) -> InstanceDetail | None:
+def _watched(engine: Engine, context: Context, key: InstanceKey, expanded: tuple[str, ...]) -> InstanceDetail | None:
     snapshot = engine.snapshot
     if (row := snapshot.find(key)) == NO_ROW:
         return None
@@ -193,7 +193,7 @@ def _watched(engine: "Engine", context: Context, key: InstanceKey, expanded: tup
     return detail
 
 
-def _detail(engine: "Engine", context: Context, record: Instance, status: Status) -> InstanceDetail:
+def _detail(engine: Engine, context: Context, record: Instance, status: Status) -> InstanceDetail:
     latest = record.attempts[-1] if record.attempts else Attempt()
     started, ended = (nan if time is None else time for time in (latest.started_at, latest.ended_at))
     (row,) = rows_of(

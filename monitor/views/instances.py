@@ -91,7 +91,7 @@ async def instances(context: Context, query: InstanceQuery) -> InstanceList:
     return listed
 
 
-def rows_of(engine: "Engine", context: Context, keys: Keys, states: Iterable[tuple[Any, ...]]) -> Iterator[InstanceRow]:
+def rows_of(engine: Engine, context: Context, keys: Keys, states: Iterable[tuple[Any, ...]]) -> Iterator[InstanceRow]:
     """The engine is read at once, and the rows are made as they are taken, so a large export holds up no tick."""
     graph, alerts, now, zone = engine.snapshot.graph, open_alerts(engine), context.now, context.zone
     nodes = list(map(graph.find, keys.node))
@@ -128,7 +128,7 @@ def rows_of(engine: "Engine", context: Context, keys: Keys, states: Iterable[tup
     return made()
 
 
-def open_alerts(engine: "Engine") -> Counter[InstanceKey | None]:
+def open_alerts(engine: Engine) -> Counter[InstanceKey | None]:
     return Counter(alert.instance for alert in engine.ledger.open.values())
 
 

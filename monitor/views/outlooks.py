@@ -43,7 +43,7 @@ async def outlooks(context: Context, query: OutlookQuery) -> Outlooks:
     return await context.daemon.read(lambda engine: _outlooks(engine, context, query))
 
 
-def _outlooks(engine: "Engine", context: Context, query: OutlookQuery) -> Outlooks:
+def _outlooks(engine: Engine, context: Context, query: OutlookQuery) -> Outlooks:
     baselines, text = engine.baselines.by_name, query.search.casefold()
     named = [(name, _telling_cycle(baseline)) for name, baseline in baselines.items() if text in name.casefold()]
     named.sort(key=lambda pair: (_rank(pair[1]), _slack(pair[1]), pair[0]))
@@ -56,7 +56,7 @@ def _outlooks(engine: "Engine", context: Context, query: OutlookQuery) -> Outloo
     return Outlooks(len(chosen), dict(Counter(_status(cycle) for _, cycle in named)), shown)
 
 
-def _telling_cycle(baseline: "Baseline") -> "Cycle | None":
+def _telling_cycle(baseline: Baseline) -> Cycle | None:
     """The worst that is unfinished; failing that, the latest."""
     unfinished = [cycle for cycle in baseline.cycles.values() if cycle.is_open]
     worst = min(unfinished, key=lambda cycle: (_rank(cycle), cycle.committed), default=None)
@@ -64,15 +64,15 @@ def _telling_cycle(baseline: "Baseline") -> "Cycle | None":
     return worst or max(others, key=lambda cycle: cycle.committed, default=None)
 
 
-def _status(cycle: "Cycle | None") -> str:
+def _status(cycle: Cycle | None) -> str:
     return cycle.status if cycle else "idle"
 
 
-def _rank(cycle: "Cycle | None") -> int:
+def _rank(cycle: Cycle | None) -> int:
     return _WORST_FIRST.index(_status(cycle))
 
 
-def _slack(cycle: "Cycle | None") -> float:
+def _slack(cycle: Cycle | None) -> float:
     """To ten minutes, so that the order does not shuffle at every refresh."""
     finish = cycle and (cycle.forecast.p50 if cycle.forecast else cycle.finished_at)
     return (cycle.committed - finish) // 600 if cycle and finish else 0

@@ -1,10 +1,9 @@
 """What every request's parameters share. The module is light, since the command line imports it."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
-T = TypeVar("T")
 Patterns = Annotated[tuple[str, ...], Meta(description="Names, or patterns with * and ?.")]
 Search = Annotated[str, Meta(description="Part of the name, whatever the case.")]
 
@@ -21,5 +20,5 @@ class Paged(Query, kw_only=True):
     def offset(self) -> int:
         return (self.page - 1) * self.limit
 
-    def cut(self, listed: list[T]) -> list[T]:
+    def cut[T](self, listed: list[T]) -> list[T]:
         return listed[self.offset : self.offset + self.limit]

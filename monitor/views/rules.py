@@ -55,7 +55,7 @@ class _Entry(NamedTuple):
     watch: Watch | None  # None where it is built in
 
 
-def rule_names(config: "Config") -> list[str]:
+def rule_names(config: Config) -> list[str]:
     """All that an alert can carry as its rule."""
     return [entry.name for entry in _entries(config)]
 
@@ -67,7 +67,7 @@ async def rules(context: Context, query: RuleQuery) -> list[RuleView]:
     week = await outbox_reports.page_counts(store.pool, store.name, context.now - 7 * DAY)
     month = await outbox_reports.page_counts(store.pool, store.name, context.now - 30 * DAY)
 
-    def look(engine: "Engine") -> list[RuleView]:
+    def look(engine: Engine) -> list[RuleView]:
         text, still_open = query.search.casefold(), Counter(key.rule for key in engine.ledger.open)
         found = [
             it for it in _entries(engine.config) if text in it.name.casefold() and it.type in (query.type or _TYPES)
@@ -86,14 +86,14 @@ async def rules(context: Context, query: RuleQuery) -> list[RuleView]:
     return await context.daemon.read(look)
 
 
-def _entries(config: "Config") -> Iterator[_Entry]:
+def _entries(config: Config) -> Iterator[_Entry]:
     yield from (_Entry("baseline", baseline.name, baseline) for baseline in config.baselines)
     yield from (_Entry("rule", rule.name, rule) for rule in config.rules)
     yield _Entry("scan", scans.RULE, None)
     yield _Entry("health", health.RULE, None)
 
 
-def _view(engine: "Engine", entry: _Entry) -> RuleView:
+def _view(engine: Engine, entry: _Entry) -> RuleView:
     config, (kind, name, watch), terms = engine.config, entry, engine.router.terms[entry.name]
     view = RuleView(type=kind, name=name, condition=in_words(watch) if watch else built_in(config, kind))
     if watch and not isinstance(watch, ResourceUsage):

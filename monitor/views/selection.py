@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from operator import not_
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,6 @@ from rules.words import nearest
 if TYPE_CHECKING:
     from monitor.engine import Engine
 
-T = TypeVar("T")
 
 BY_URGENCY: list[int] = [Status[name.upper()] for name in get_args(StatusName)]
 URGENCY = np.array([BY_URGENCY.index(status) if status in BY_URGENCY else 0 for status in range(max(Status) + 1)])
@@ -36,7 +35,7 @@ class Selection:
 
     def __init__(
         self,
-        engine: "Engine",
+        engine: Engine,
         context: Context,
         catalogue: Catalogue,
         table: Table,
@@ -179,7 +178,7 @@ def _statuses(name: StatusFilter) -> list[Status]:
     return [Status[name.upper()]]
 
 
-async def select(context: Context, wanted: InstanceFilter, use: Callable[[Selection], T]) -> T:
+async def select[T](context: Context, wanted: InstanceFilter, use: Callable[[Selection], T]) -> T:
     """Calls `use` in the engine's thread."""
     day = day_named(wanted.day, context)
     stored = await stored_day(context, day)
@@ -188,7 +187,7 @@ async def select(context: Context, wanted: InstanceFilter, use: Callable[[Select
         await context.daemon.settle()
         alerted = await queries.alerted_since(context.daemon.store, context.now - DAY)
 
-    def run(engine: "Engine") -> T:
+    def run(engine: Engine) -> T:
         snapshot, is_named = engine.snapshot, wanted.id or wanted.above or wanted.below
         catalogue = catalogue_of(snapshot.graph, context.shared)
         table = StoredTable(catalogue, stored) if stored else LiveTable(snapshot, day, watched_only=not is_named)

@@ -41,7 +41,7 @@ _FROM_ANYWHERE = ("/push/", "/ack/")
 _SMALL = 4096
 
 
-def make_app(daemon: "Daemon") -> web.Application:
+def make_app(daemon: Daemon) -> web.Application:
     app = web.Application(
         middlewares=[_answer_errors, _guard],
         client_max_size=LARGEST_BODY,

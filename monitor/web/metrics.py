@@ -50,7 +50,7 @@ def _gauge(name: str, meaning: str, label: str, values: dict[str, float]) -> Met
     return family
 
 
-def _of_daemon(daemon: "Daemon") -> Iterator[Metric]:
+def _of_daemon(daemon: Daemon) -> Iterator[Metric]:
     health, now = daemon.health, daemon.clock()
     yield GaugeMetricFamily("dawnwatch_evaluator", "1 on the daemon that evaluates.", health.role == "evaluator")
     yield GaugeMetricFamily("dawnwatch_database_up", "0 while the database fails.", not health.database_error)
@@ -70,7 +70,7 @@ def _of_channels(channels: list[ChannelHealth]) -> Iterator[Metric]:
     yield deliveries
 
 
-def _of_engine(engine: "Engine") -> Iterator[Metric]:
+def _of_engine(engine: Engine) -> Iterator[Metric]:
     slack: dict[str, float] = {}
     for name, baseline in engine.baselines.by_name.items():
         for cycle in baseline.cycles.values():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 import msgspec
 from aiohttp import web
@@ -18,14 +18,13 @@ from rules.words import nearest
 if TYPE_CHECKING:
     from monitor.daemon import Daemon
 
-S = TypeVar("S", bound=msgspec.Struct)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 View = Callable[[Context, Any], Awaitable[object]]
 
 
 @dataclass
 class Site:
-    daemon: "Daemon"
+    daemon: Daemon
     shared: Shared
     rights: dict[Handler, Right]  # what each route needs
     local_key: str = ""
@@ -55,13 +54,13 @@ def types_of(view: View) -> tuple[Any, Any]:
     return given, answer
 
 
-def query_of(request: web.Request, kind: type[S]) -> S:
+def query_of[S: msgspec.Struct](request: web.Request, kind: type[S]) -> S:
     """From the path and the query string. A page ignores what it does not know: chat services add to links."""
     pairs = (pair for pair in request.query.items() if pair[0] in _fields(kind) or request.path.startswith("/api/"))
     return from_pairs([*pairs, *request.match_info.items()], kind)
 
 
-async def body_of(request: web.Request, kind: type[S]) -> S:
+async def body_of[S: msgspec.Struct](request: web.Request, kind: type[S]) -> S:
     try:
         given = msgspec.json.decode(await request.read() or b"{}", type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -69,7 +68,7 @@ async def body_of(request: web.Request, kind: type[S]) -> S:
     return _convert(given | request.match_info, kind)
 
 
-def from_pairs(pairs: Iterable[tuple[str, object]], kind: type[S]) -> S:
+def from_pairs[S: msgspec.Struct](pairs: Iterable[tuple[str, object]], kind: type[S]) -> S:
     """A repeated name or several lines make a list, and an empty value is a form's way to leave a field out."""
     given: dict[str, Any] = {}
     for name, value in pairs:
@@ -89,7 +88,7 @@ def _fields(kind: type[msgspec.Struct]) -> dict[str, inspect.Type]:
     return {each.name: each.type.type if isinstance(each.type, inspect.Metadata) else each.type for each in info.fields}
 
 
-def _convert(given: dict[str, Any], kind: type[S]) -> S:
+def _convert[S: msgspec.Struct](given: dict[str, Any], kind: type[S]) -> S:
     fields = _fields(kind)
     for name in given.keys() - fields.keys():
         raise UserError(f'there is no parameter "{name}"{nearest(name, fields)}')

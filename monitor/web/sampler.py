@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 EVERY = 10
 
 
-async def sample(daemon: "Daemon", shared: Shared, stored: dict[str, int]) -> dict[str, int]:
+async def sample(daemon: Daemon, shared: Shared, stored: dict[str, int]) -> dict[str, int]:
     """Stores the counts that differ from `stored`, and returns them all."""
     counts = dict.fromkeys(stored, 0) | await daemon.read(lambda engine: waiting_counts(engine, shared))
     if changed := {group: count for group, count in counts.items() if stored.get(group) != count}:
@@ -24,7 +24,7 @@ async def sample(daemon: "Daemon", shared: Shared, stored: dict[str, int]) -> di
     return counts
 
 
-async def sample_forever(daemon: "Daemon", shared: Shared) -> None:
+async def sample_forever(daemon: Daemon, shared: Shared) -> None:
     stored: dict[str, int] = {}
     while True:
         await asyncio.sleep(EVERY)

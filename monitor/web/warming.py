@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _EVERY = 10
 
 
-async def keep_warm(daemon: "Daemon", shared: Shared) -> None:
+async def keep_warm(daemon: Daemon, shared: Shared) -> None:
     await asyncio.sleep(1)  # the first poll goes first
     for name in TEMPLATES.list_templates():
         await asyncio.to_thread(TEMPLATES.get_template, name)
@@ -26,8 +26,8 @@ async def keep_warm(daemon: "Daemon", shared: Shared) -> None:
         await asyncio.sleep(_EVERY)
 
 
-async def prepare_catalogue(daemon: "Daemon", shared: Shared) -> None:
-    def new_if_needed(engine: "Engine") -> Catalogue | None:
+async def prepare_catalogue(daemon: Daemon, shared: Shared) -> None:
+    def new_if_needed(engine: Engine) -> Catalogue | None:
         graph = engine.snapshot.graph
         return None if catalogue_of(graph, shared).is_prepared else Catalogue(graph)
 

@@ -50,7 +50,7 @@ def run_job(command: Sequence[str]) -> Ending:
     return Ending(code if code >= 0 else 128 - code, f"{tail} [{how}]".lstrip())
 
 
-def _relay(job: "subprocess.Popen[bytes]") -> bytes:
+def _relay(job: subprocess.Popen[bytes]) -> bytes:
     assert job.stdout and job.stderr
     outlets: dict[IO[bytes], int] = {job.stdout: 1, job.stderr: 2}
     tail, ended_at = b"", None

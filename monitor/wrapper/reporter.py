@@ -67,7 +67,7 @@ def _from_config(path: Path, source: str | None, token: str, variables: dict[str
         return f"{address}/push/{name}", token or expanded(pushes[0]["token"], variables, path)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}: give --config, or set {URL_VARIABLE}") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise UserError(f"{path} is not a valid config: `dawnwatch check` says why") from None
 
 

@@ -99,7 +99,7 @@ class AppriseChannel(Channel):
                 reasons = dict.fromkeys(filter(None, map(_reason, result.logs())))
                 raise DeliveryError(self._scrub(" ".join(reasons)) or f"{service.service_name} did not take it")
 
-    def _texts(self, page: Page, message: Message, service: "NotifyBase") -> tuple[str, str]:
+    def _texts(self, page: Page, message: Message, service: NotifyBase) -> tuple[str, str]:
         if _is_call(service):
             # Nobody wants a link read out, and a body that starts with "<" would be run as TwiML.
             return page.title.lstrip("< "), page.body.lstrip("< ")
@@ -107,7 +107,7 @@ class AppriseChannel(Channel):
         return inert(page.title), f"{Page('', inert(page.body), page.links).text}\n\n{mentions}".strip()
 
 
-def _load(url: str) -> "Apprise":
+def _load(url: str) -> Apprise:
     """Raises ValueError."""
     _keep_out_of_the_log()
     with _LOADING:
@@ -134,10 +134,10 @@ def _may_be_a_reason(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING or str(record.msg).startswith(_DETAIL)
 
 
-def _reason(entry: "NotifyLogEntry") -> str:
+def _reason(entry: NotifyLogEntry) -> str:
     is_reason = entry.level in ("WARNING", "ERROR", "CRITICAL") or entry.message.startswith(_DETAIL)
     return entry.message.removeprefix(_DETAIL) if is_reason else ""
 
 
-def _is_call(service: "NotifyBase") -> bool:
+def _is_call(service: NotifyBase) -> bool:
     return getattr(service, "method", None) == "call"

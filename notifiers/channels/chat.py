@@ -48,7 +48,7 @@ class ErrorCodes:
         try:
             fields = msgspec.json.decode(reply.body, type=dict[str, object])
             code = int(str(next(fields[key] for key in self.code_keys if key in fields)))
-        except (ValueError, StopIteration):
+        except ValueError, StopIteration:
             reply.check_status()
             raise DeliveryError(f"the reply is not the service's: {reply.text or 'it is empty'}") from None
         reason = f"error {code}: {fields.get(self.text_key, '')}".strip(": ")

@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Annotated, Generic, TypeVar
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, SecretStr
+lazy import aiohttp
 
 from notifiers.channels.base import Audience, Channel, ChannelSettings, DeliveryError, RefusedError, UnreachableError
 from notifiers.channels.secrets import Scrubber
@@ -21,9 +22,6 @@ from notifiers.message import Message
 from rules.model import HOUR
 from rules.settings import PositiveDuration
 from rules.words import format_duration
-
-if TYPE_CHECKING:
-    import aiohttp
 
 _LONGEST_REPLY = 4096  # bytes that are read
 _LONGEST_PAUSE = HOUR  # that a Retry-After can ask for
@@ -93,11 +91,8 @@ class ContentError(DeliveryError):
     """The service objects to something in this message, and may take a plainer one."""
 
 
-_S = TypeVar("_S", bound=HttpSettings)
-
-
-class HttpChannel(Channel, Generic[_S]):
-    def __init__(self, settings: _S, audience: Audience) -> None:
+class HttpChannel[S: HttpSettings](Channel):
+    def __init__(self, settings: S, audience: Audience) -> None:
         self.settings, self.audience = settings, audience
         self._scrub = Scrubber(settings.url.get_secret_value(), settings.secrets())
         self._session: aiohttp.ClientSession | None = None
@@ -133,7 +128,6 @@ class HttpChannel(Channel, Generic[_S]):
             await self._session.close()
 
     async def _post(self, request: Request) -> Reply:
-        import aiohttp
 
         # A session each, so that a channel that hangs holds no other's connections.
         self._session = self._session or aiohttp.ClientSession(trust_env=_behind_proxy())

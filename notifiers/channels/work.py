@@ -2,14 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
 
 from notifiers.message import Message
 
 LARGE = 500  # alerts and causes
 
-_T = TypeVar("_T")
 
-
-async def off_loop(message: Message, work: Callable[[], _T]) -> _T:
+async def off_loop[T](message: Message, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if len(message.alerts) + len(message.causes) > LARGE else work()

@@ -38,7 +38,7 @@ def causes_of(alerts: list[Alert], snapshot: Snapshot, flaws: Flaws) -> list[Cau
     nodes = list(map(snapshot.graph.nodes.__getitem__, column("node")[rows].tolist()))
     names, owners = [node.name for node in nodes], [node.owner for node in nodes]
     reasons = map(URGENCY.__getitem__, ranks.tolist())
-    causes = list(map(Cause, names, reasons, column("scheduled")[rows].tolist(), blocks.tolist(), owners))
+    causes = list(map(Cause, names, reasons, column("scheduled")[rows].tolist(), blocks.tolist(), owners, strict=True))
     for position, row in enumerate(rows[:_DESCRIBED].tolist()):
         _describe(causes[position], row, snapshot, flaws, with_occupants=position < _WITH_OCCUPANTS)
     return causes

@@ -27,7 +27,7 @@ class Terms:
     once_a_scan: bool  # each scan is a send, whatever the counts and intervals
 
     @classmethod
-    def of(cls, own: QuietRouting, defaults: Routing, zone: ZoneInfo, *, once_a_scan: bool = False) -> "Terms":
+    def of(cls, own: QuietRouting, defaults: Routing, zone: ZoneInfo, *, once_a_scan: bool = False) -> Terms:
         given = {
             key: value
             for layer in (BUILT_IN, defaults, own)

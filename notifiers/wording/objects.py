@@ -1,7 +1,7 @@
 """A message's alerts and causes as JSON objects, for webhooks, replays and templates."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -12,7 +12,6 @@ from rules.calendar import iso
 DETAILED = 1000  # alerts and causes past these have only the fields that identify them
 _SLICE = 5000  # those encoded in one call, during which no other thread runs
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 _TIMES = frozenset(
@@ -62,7 +61,7 @@ def encoded(message: Message, zone: ZoneInfo, words: Json) -> bytes:
     return msgspec.json.encode(content)
 
 
-def _rest(items: list[T]) -> Iterator[list[T]]:
+def _rest[T](items: list[T]) -> Iterator[list[T]]:
     return (items[start : start + _SLICE] for start in range(DETAILED, len(items), _SLICE))
 
 
@@ -74,7 +73,7 @@ def _items(items: list[Any]) -> msgspec.Raw:
 def _iso(moment: float | None, zone: ZoneInfo) -> str | None:
     try:
         return None if moment is None else iso(moment, zone)
-    except (ValueError, OverflowError, OSError):  # no calendar has it, which must not lose the message
+    except ValueError, OverflowError, OSError:  # no calendar has it, which must not lose the message
         return None
 
 

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+lazy from jinja2 import TemplateSyntaxError, meta
+
 from notifiers.wording.text import one_line
 from rules.words import nearest
+lazy from notifiers.wording.sandbox import SANDBOX, compiled, generate
 
 VARIABLES = (
     *("title", "text", "state", "id", "at", "channel", "people"),
@@ -19,9 +22,6 @@ class Lines(str):
 
 
 def checked_template(source: str) -> str:
-    from jinja2 import TemplateSyntaxError, meta
-
-    from notifiers.wording.sandbox import SANDBOX, compiled
 
     if not source.strip():
         raise ValueError("is empty: leave it out for the built-in wording")
@@ -39,7 +39,6 @@ def checked_template(source: str) -> str:
 
 def render(source: str, variables: Mapping[str, Any]) -> str:
     """Raises whatever the template does."""
-    from notifiers.wording.sandbox import generate
 
     output = ""
     for piece in generate(source, _flattened(variables)):

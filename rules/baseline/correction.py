@@ -10,6 +10,8 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
+lazy from sklearn.exceptions import ConvergenceWarning
+lazy from sklearn.linear_model import HuberRegressor
 
 from rules.baseline.arrays import Floats, Table, row_quantiles, weighted_quantiles
 from rules.baseline.scenarios import Outlook, Scene
@@ -104,8 +106,6 @@ def _helps(correction: Correction, examples: Table) -> bool:
 
 
 def _fitted(correction: Correction, examples: Table) -> Correction:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import HuberRegressor
 
     spread = _spread(examples)
     weight = examples["weight"] * spread  # so that it is the error in seconds that is least

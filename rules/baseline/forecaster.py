@@ -163,7 +163,8 @@ class Forecaster:
             times = np.vstack([outlook.starts[shown], outlook.ends[shown]])
             times[times == inf] = scene.now  # in a loop, an instance may be left unplayed
             starts, ends = row_quantile(times, 0.5).reshape(2, -1).tolist()
-            each = map(Expected, starts, ends, outlook.series[shown].tolist(), outlook.known[shown].tolist())
+            series, known = outlook.series[shown].tolist(), outlook.known[shown].tolist()
+            each = map(Expected, starts, ends, series, known, strict=True)
             return Prediction(
                 at=scene.now,
                 quantiles=dict(zip(cycles, scene.now + correction.quantiles(examples), strict=True)),

@@ -74,7 +74,7 @@ class Edition:
     """History as it stood at one time. Whichever thread first asks for its attempts sorts them."""
 
     def __init__(
-        self, earlier: "Edition | None" = None, fresh: Sequence[Table] = (), depth: int = 0, before: float = 0
+        self, earlier: Edition | None = None, fresh: Sequence[Table] = (), depth: int = 0, before: float = 0
     ) -> None:
         self._earlier, self._fresh, self.cut = earlier, fresh, (depth, before)
         self._table, self._lock = np.empty(0, ATTEMPT), Lock()

@@ -23,7 +23,7 @@ class Layout:
     pools: dict[str, int] = field(default_factory=lambda: {"": NO_GROUP})
     teams: dict[tuple[str, ...], int] = field(default_factory=dict)
 
-    def updated(self, graph: Graph, changed: Iterable[int]) -> "Layout":
+    def updated(self, graph: Graph, changed: Iterable[int]) -> Layout:
         layout = Layout(np.zeros(len(graph.nodes), NODE), dict(self.pools), dict(self.teams))
         layout.nodes[: len(self.nodes)] = self.nodes
         todo = sorted({*changed, *range(len(self.nodes), len(graph.nodes))})

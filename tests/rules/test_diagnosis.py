@@ -87,7 +87,7 @@ def test_a_chain_fifty_thousand_deep_and_a_node_with_fifty_thousand_children():
     night, size = Night(rule("uncompleted", 'by = "02:00"; nodes = ["leaf*"]'), start="02:00"), 50_000
     chain = ["root", *(f"link{n}" for n in range(size))]
     leaves = [f"leaf{n}" for n in range(size)]
-    night.happens(edges=[*map(Edge, chain, chain[1:]), *(Edge("root", leaf) for leaf in leaves)])
+    night.happens(edges=[*map(Edge, chain, chain[1:], strict=False), *(Edge("root", leaf) for leaf in leaves)])
     key = night.key("root", "01:00")
     night.happens(reports=[Report(key._replace(node=name)) for name in chain + leaves])
     night.fails("root", "01:10")

@@ -128,7 +128,7 @@ class Process:
         try:
             async with aiohttp.request("GET", f"{self.url}/healthz", timeout=aiohttp.ClientTimeout(5)) as response:
                 return response.status == 200
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             return False
 
     async def ready(self):

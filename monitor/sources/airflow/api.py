@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
@@ -26,9 +26,6 @@ from monitor.sources.airflow.rows import (
 )
 from monitor.sources.base import SourceError
 from rules.model import Schedule
-
-R = TypeVar("R", bound=Row)
-T = TypeVar("T")
 
 PAGE = 100
 _PASSES = 3
@@ -62,14 +59,14 @@ def _iso(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat()
 
 
-def _shaped(answer: Any, kind: type[T], path: str) -> T:
+def _shaped[T](answer: Any, kind: type[T], path: str) -> T:
     try:
         return msgspec.convert(answer, kind)
     except msgspec.ValidationError as error:
         raise AnswerError(f"Airflow's answer to {path} is not understood: {error}") from None
 
 
-def _rows(answer: Any, field: str, kind: type[R], path: str) -> list[R]:
+def _rows[R: Row](answer: Any, field: str, kind: type[R], path: str) -> list[R]:
     if not isinstance(answer, dict) or not isinstance(answer.get(field), list):
         raise AnswerError(f"Airflow's answer to {path} has no `{field}`")
     return [_shaped(row, kind, path) for row in answer[field]]
@@ -110,7 +107,7 @@ class Api:
             await self.paused_count()  # which raises if the account itself is refused
             return None
 
-    async def unless_gone(self, dag: str, reading: Awaitable[T]) -> T | None:
+    async def unless_gone[T](self, dag: str, reading: Awaitable[T]) -> T | None:
         """Something of a DAG that may have been deleted, or taken out of the account's sight."""
         try:
             return await reading
@@ -213,16 +210,16 @@ class Api:
         query = {f"{self._time_field}_gte": _iso(start), "order_by": self._time_field, "limit": PAGE}
         return await self._plain(f"{dag_path(dag)}/dagRuns", "dag_runs", Run, **query)
 
-    async def _one(self, path: str, kind: type[R]) -> R | None:
+    async def _one[R: Row](self, path: str, kind: type[R]) -> R | None:
         try:
             return _shaped(await self.client.get(path), kind, path)
         except NotFoundError:
             return None
 
-    async def _plain(self, path: str, field: str, kind: type[R], **query: Any) -> list[R]:
+    async def _plain[R: Row](self, path: str, field: str, kind: type[R], **query: Any) -> list[R]:
         return _rows(await self.client.get(path, **query), field, kind, path)
 
-    async def _all(self, path: str, field: str, kind: type[R], **query: Any) -> list[R]:
+    async def _all[R: Row](self, path: str, field: str, kind: type[R], **query: Any) -> list[R]:
         return (await self._passes(path, field, kind, query)).rows
 
     async def _window(self, field: str, start: float, end: float) -> list[TaskInstance]:
@@ -236,7 +233,7 @@ class Api:
         middle = (start + end) / 2
         return [*listing.rows, *await self._window(field, start, middle), *await self._window(field, middle, end)]
 
-    async def _passes(self, path: str, field: str, kind: type[R], query: dict[str, Any]) -> Listing:
+    async def _passes[R: Row](self, path: str, field: str, kind: type[R], query: dict[str, Any]) -> Listing:
         found: dict[object, R] = {}
         for _ in range(_PASSES):
             listing = await self._pass(path, field, kind, query)
@@ -245,7 +242,7 @@ class Api:
             found |= {row.identity: row for row in listing.rows}
         return Listing(list(found.values()), is_whole=False)
 
-    async def _pass(
+    async def _pass[R: Row](
         self, path: str, field: str, kind: type[R], query: dict[str, Any], *, give_up: bool = False
     ) -> Listing:
         """Pages are capped in silence, so a short one is not the last: only the cursor or the total says."""

@@ -7,7 +7,7 @@ from base64 import b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, TypeVar
+from typing import Any
 
 import aiohttp
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
@@ -16,8 +16,6 @@ from yarl import URL
 from monitor.sources.airflow.settings import AirflowSettings
 from monitor.sources.base import SourceError, SourceRejectedError
 
-T = TypeVar("T")
-R = TypeVar("R")
 Query = Mapping[str, Any] | None
 
 SIDE_BY_SIDE = 4
@@ -46,7 +44,7 @@ class ForbiddenError(AnswerError, SourceRejectedError):
     pass
 
 
-async def each(work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
+async def each[T, R](work: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
     """Work on a few items at a time. The first error stops the rest, and is raised as it is."""
     results: dict[int, R] = {}
     todo = enumerate(items)
@@ -177,7 +175,7 @@ class Client:
         try:
             problem = json.loads(await response.read())
             detail = f": {str(problem['detail'] or problem['title'])[:200]}"
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             detail = ""
         kind = NotFoundError if status == 404 and detail else AnswerError
         raise kind(f"Airflow answered {request} with HTTP {status}{detail}", status)
@@ -205,7 +203,7 @@ class Client:
                 if self._settings.username is None:
                     raise
                 return major
-            except (AnswerError, KeyError, TypeError, ValueError):
+            except AnswerError, KeyError, TypeError, ValueError:
                 continue
             if numbers < (2, 11):
                 raise SourceRejectedError(f"{self._settings.url} is Airflow {version}; 2.11 or later is needed")
@@ -244,7 +242,7 @@ class Client:
             if error.status in (400, 401, 403, 422):  # its own words may quote the password
                 raise SourceRejectedError(self._wrong_password()) from None
             raise SourceError(f"Airflow gave no token (HTTP {error.status}): if it issues none, set `token`") from None
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise SourceError("Airflow's answer to /auth/token holds no token") from None
 
     async def _renewed(self, refused: str) -> bool:

@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Awaitable
-from typing import TypeVar
 
 from monitor.sources.airflow.client import AnswerError
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 class Extras:
@@ -15,7 +13,7 @@ class Extras:
         self._source = source
         self._failing: set[str] = set()
 
-    async def read(self, what: str, reading: Awaitable[T]) -> T | None:
+    async def read[T](self, what: str, reading: Awaitable[T]) -> T | None:
         try:
             found = await reading
         except AnswerError as error:

@@ -30,7 +30,7 @@ class Try(NamedTuple):
     number: int
 
     @classmethod
-    def of(cls, row: TaskInstance) -> "Try":
+    def of(cls, row: TaskInstance) -> Try:
         return cls(row.run_id, row.task_id, row.map_index, row.try_number)
 
     @property

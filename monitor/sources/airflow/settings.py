@@ -10,6 +10,7 @@ from monitor.sources.base import Context, Source, SourceSettings
 from rules.calendar import parse_schedule
 from rules.model import MINUTE, Schedule
 from rules.settings import ConfigPath, Name, PositiveDuration
+lazy from monitor.sources.airflow.source import AirflowSource
 
 
 def _address(text: str) -> str:
@@ -65,6 +66,5 @@ class AirflowSettings(SourceSettings):
         return self
 
     def open(self, context: Context) -> Source:
-        from monitor.sources.airflow.source import AirflowSource
 
         return AirflowSource(self, context)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from itertools import takewhile
 from time import monotonic
-from typing import TypeVar
 
 from monitor.sources.airflow import actions, reports
 from monitor.sources.airflow.api import Api
@@ -22,13 +21,11 @@ from monitor.sources.base import Action, Context, Past, Source, SourceRejectedEr
 from rules.calendar import next_time
 from rules.model import WATCH_WINDOW, Changes, InstanceKey, Status
 
-T = TypeVar("T")
-
 OVERLAP = 30  # `updated_at` is stamped by the writer's clock, before its transaction commits
 PATIENCE = 2  # how long a poll spends on each thing that a page can do without, such as logs
 
 
-def _for_a_while(items: Iterable[T]) -> Iterator[T]:
+def _for_a_while[T](items: Iterable[T]) -> Iterator[T]:
     deadline = monotonic() + PATIENCE
     return takewhile(lambda _: monotonic() < deadline, items)
 

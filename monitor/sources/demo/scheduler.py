@@ -23,8 +23,8 @@ _BACKFILL_DAYS = 6
 @dataclass(eq=False)
 class _Run:
     key: InstanceKey
-    upstream: list["_Run"]
-    downstream: list["_Run"] = field(default_factory=list)
+    upstream: list[_Run]
+    downstream: list[_Run] = field(default_factory=list)
     attempt: Attempt | None = None
     pool: str = ""  # where it holds a slot or waits for one
 

@@ -9,6 +9,7 @@ from monitor.sources.base import Context, Source, SourceSettings
 from rules.calendar import parse_schedule
 from rules.model import Node
 from rules.settings import Name, Settings, Zone
+lazy from monitor.sources.push.source import PushSource
 
 SHORTEST_TOKEN = 16
 
@@ -61,6 +62,5 @@ class PushSettings(SourceSettings):
         return nodes
 
     def open(self, context: Context) -> Source:
-        from monitor.sources.push.source import PushSource
 
         return PushSource(self, context)

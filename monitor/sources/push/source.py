@@ -4,7 +4,6 @@ import asyncio
 import hmac
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 import msgspec
 from aiohttp import web
@@ -14,8 +13,6 @@ from monitor.sources.push import PushSettings
 from monitor.sources.push.batch import read_batch
 from monitor.sources.push.lineage import Lineage, RunState, read_events
 from rules.model import Changes, Node
-
-T = TypeVar("T")
 
 LARGEST_BODY = 32 * 2**20
 LARGEST_INLINE = 256 * 2**10  # a larger body is read off the event loop
@@ -113,12 +110,12 @@ async def _body(request: web.Request) -> bytes | None:
                     return None
     except web.RequestPayloadError:
         raise SourceRejectedError("the body is cut short, or is not in the encoding that its header names") from None
-    except (TimeoutError, ConnectionError):
+    except TimeoutError, ConnectionError:
         raise SourceError(f"the body did not arrive within {BODY_TIMEOUT} seconds") from None
     return b"".join(chunks).removeprefix(b"\xef\xbb\xbf")
 
 
-async def _sized(body: bytes, read: Callable[[], T]) -> T:
+async def _sized[T](body: bytes, read: Callable[[], T]) -> T:
     return read() if len(body) <= LARGEST_INLINE else await asyncio.to_thread(read)
 
 

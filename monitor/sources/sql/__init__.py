@@ -8,6 +8,7 @@ from monitor.sources.base import Action, Context, Source, SourceSettings
 from monitor.sources.sql.statements import TARGET_PARAMETERS, Statement
 from rules.model import MINUTE
 from rules.settings import Duration, PositiveDuration
+lazy from monitor.sources.sql.source import SqlSource
 
 
 def _taking(*parameters: str) -> AfterValidator:
@@ -60,6 +61,5 @@ class SqlSettings(SourceSettings):
         return self
 
     def open(self, context: Context) -> Source:
-        from monitor.sources.sql.source import SqlSource
 
         return SqlSource(self, context)

@@ -33,7 +33,7 @@ class Database:
         self._idle: list[asyncpg.Connection] = []
 
     @asynccontextmanager
-    async def session(self, *, writes: bool = False) -> AsyncIterator["Session"]:
+    async def session(self, *, writes: bool = False) -> AsyncIterator[Session]:
         """Its statements all see the database as it was when it began."""
         limit = self._settings.timeout
         with explained("the database", limit):
@@ -56,7 +56,7 @@ class Database:
         while self._idle:
             self._idle.pop().terminate()
 
-    async def _connection(self) -> "asyncpg.Connection":
+    async def _connection(self) -> asyncpg.Connection:
         while self._idle:
             if not (connection := self._idle.pop()).is_closed():
                 return connection
@@ -76,7 +76,7 @@ class Database:
 def explained(what: str, limit: float) -> Iterator[None]:
     try:
         yield
-    except (asyncpg.QueryCanceledError, TimeoutError):
+    except asyncpg.QueryCanceledError, TimeoutError:
         raise SourceError(f"{what} gave no answer within the timeout of {format_duration(limit)}") from None
     except asyncpg.SerializationError:
         raise ConflictError(f"{what}: the row was changed at the same moment") from None
@@ -88,7 +88,7 @@ def explained(what: str, limit: float) -> Iterator[None]:
 
 
 class Session:
-    def __init__(self, connection: "asyncpg.Connection", zone: ZoneInfo, limit: float) -> None:
+    def __init__(self, connection: asyncpg.Connection, zone: ZoneInfo, limit: float) -> None:
         self.connection, self.zone, self._limit = connection, zone, limit
 
     async def columns(self, what: str, statement: Statement, table: Table) -> dict[str, tuple[str, str]]:
@@ -129,7 +129,7 @@ class Session:
 
     async def _bound(
         self, statement: Statement, values: Mapping[str, object]
-    ) -> tuple["PreparedStatement", list[object]]:
+    ) -> tuple[PreparedStatement, list[object]]:
         prepared = await self.connection.prepare(statement.text)
         typed = zip(statement.parameters, prepared.get_parameters(), strict=True)
         return prepared, [self._as(wanted.name, name, values[name]) for name, wanted in typed]
@@ -165,7 +165,7 @@ def rows_of(table: Table, columns: Mapping[str, Sequence[Any]], zone: ZoneInfo) 
     return Rows(columns, len(columns[table.required[0]]), zone, place, str.strip)
 
 
-def _positions(what: str, prepared: "PreparedStatement", table: Table) -> dict[str, int]:
+def _positions(what: str, prepared: PreparedStatement, table: Table) -> dict[str, int]:
     try:
         return table.positions([attribute.name for attribute in prepared.get_attributes()])
     except ValueError as error:

@@ -22,10 +22,10 @@ CREATE TABLE journal (
     id     bigint GENERATED ALWAYS AS IDENTITY,
     kind   text NOT NULL,
     size   int NOT NULL,  -- how many records
-    body   bytea NOT NULL,
+    body   bytea NOT NULL,  -- MessagePack, under Zstandard
     PRIMARY KEY (config, id)
 );
-ALTER TABLE journal ALTER body SET STORAGE EXTERNAL;  -- compressing would take longer than the rest of the commit
+ALTER TABLE journal ALTER body SET STORAGE EXTERNAL;  -- it comes compressed
 
 CREATE TABLE sources (
     config text NOT NULL,

@@ -93,7 +93,7 @@ def test_a_time_in_a_daylight_saving_gap_is_the_first_instant_after_it():
         ("a,01:00", "is not a time"),
         ("a,2027-03-01 01:00:00 CST", "is not a time"),
         ("a,2027-03-01+08:00", "is not a time"),
-        ("a,2027-02-30 01:00:00", "day is out of range"),
+        ("a,2027-02-30 01:00:00", "day 30 must be in range 1..28"),
         ("a,9999-12-31 00:00:00", "is not between 1970 and 2200"),
         ("a,,2027-03-01 01:00", "scheduled_at is empty"),
         (",2027-03-01 01:00", "node is empty"),
