@@ -16,7 +16,7 @@ test-airflow: .venv/installed-dev
 	$(BIN)/pytest -m airflow
 
 test-browser: .venv/installed-dev
-	command -v chromium >/dev/null || { apt-get update -qq && apt-get install -y -qq chromium; }
+	command -v chromium >/dev/null || { apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; }
 	$(BIN)/pytest -m browser
 
 lint: .venv/installed-dev

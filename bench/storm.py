@@ -1,7 +1,7 @@
 """Failures over 100 rules, from the first HTTP byte to the last alert delivered, beside Alertmanager.
 
-Each side is tried at several settings on a fresh server, and its best time counts. Dawnwatch commits everything to
-PostgreSQL first; Alertmanager holds alerts in memory.
+Each side is tried at several settings on a fresh server. They then take five turns each at their best, and the medians
+count. Dawnwatch commits everything to PostgreSQL first; Alertmanager holds alerts in memory.
 """
 
 import asyncio
@@ -10,8 +10,10 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from itertools import product
 from math import inf
 from pathlib import Path
+from statistics import median
 
 import aiohttp
 import msgspec
@@ -89,27 +91,34 @@ async def alertmanager(folder: Path, count: int, batch: int, wait: str) -> float
             return await tally.time(lambda body: post(session, f"{url}/api/v2/alerts", body), bodies)
 
 
-async def best(contender, count: int, settings: list[tuple]) -> float:
-    times = []
-    for setting in settings:
-        with tempfile.TemporaryDirectory() as folder:
-            times.append(await contender(Path(folder), count, *setting))
-    print(
-        f"  {contender.__name__}: " + ", ".join(f"{s} {t:.2f} s" for s, t in zip(settings, times, strict=True)),
-        flush=True,
-    )
-    return min(times)
+async def timed(contender, count: int, setting: tuple) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return await contender(Path(folder), count, *setting)
+
+
+async def best_setting(contender, count: int, settings: list[tuple]) -> tuple:
+    times = {setting: await timed(contender, count, setting) for setting in settings}
+    finished = (f"{setting} {took:.2f} s" for setting, took in times.items() if took < inf)
+    print(f"  {contender.__name__}: {', '.join(finished)}", flush=True)
+    return min(times, key=times.get)
+
+
+def summary(times: list[float]) -> str:
+    return f"{median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
 
 
 async def main() -> None:
+    if not ALERTMANAGER:
+        print("skipped: it needs prometheus-alertmanager, to compare with")
+        return
     for count in map(int, sys.argv[1:] or (10_000, 100_000)):
-        ours = await best(dawnwatch, count, [(count // parts,) for parts in (1, 4, 10, 20)])
-        if not ALERTMANAGER:
-            print(f"{count:,} failures: {ours:.2f} s. To compare, install prometheus-alertmanager")
-            continue
-        waits = ("10ms", "50ms", "200ms", "500ms", "1s")
-        theirs = await best(alertmanager, count, [(batch, wait) for batch in (100, 1000, count // 2) for wait in waits])
-        print(f"{count:,} failures: Dawnwatch {ours:.2f} s, Alertmanager {theirs:.2f} s: {theirs / ours:.2f} x as fast")
+        ours = await best_setting(dawnwatch, count, [(count // parts,) for parts in (1, 4, 10)])
+        waits = [f"{count * share // 1000}ms" for share in (5, 10, 15, 20, 30)]  # about as long as taking them in
+        theirs = await best_setting(alertmanager, count, list(product((100, 1000, count // 2), waits)))
+        rounds = [(await timed(dawnwatch, count, ours), await timed(alertmanager, count, theirs)) for _ in range(5)]
+        us, them = map(list, zip(*rounds, strict=True))
+        ratio = median(them) / median(us)
+        print(f"{count:,} failures: Dawnwatch {summary(us)}, Alertmanager {summary(them)}: {ratio:.2f} x as fast")
 
 
 if __name__ == "__main__":
