@@ -54,7 +54,7 @@ class Evaluator:
         self._store, self._epoch, self._health, self._clock = store, lease.epoch, health, clock
         self._wake_delivery = wake_delivery
         self._link = Link(store.connect)
-        self._upkeep = Upkeep(store, health, clock, lambda: self.config.retention)
+        self._upkeep = Upkeep(store, health, clock, lambda: self.config)
         self._enforcer = Enforcer(store, lease, health, self.inbox, clock, lambda: self.sources, self._is_enforced)
         self._feeds: dict[str, Feed] = {}
         self._bookmarks: dict[str, ticks.Bookmark] = {}  # of the sources that are not open

@@ -1,33 +1,37 @@
-"""The evaluator's housework in the store: folding the journal, and pruning."""
+"""The evaluator's housework in the store: folding the journal, packing past days, and pruning."""
 
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
+from monitor.config import Config
 from monitor.daemon.health import Health
 from monitor.daemon.tasks import until_one_ends
+from monitor.store import days
 from monitor.store.connections import DATABASE_ERRORS, describe
 from monitor.store.database import Store
 from monitor.store.pruning import prune
 from monitor.store.records import CHUNK
 from monitor.store.ticks import Tick
+from rules.calendar import day_of, wall_time
 from rules.model import HOUR, MINUTE
 
 log = logging.getLogger(__name__)
 
 LONGEST_FOLD_WAIT = 10  # seconds
 LARGE_BACKLOG = 20_000
+MOST_DAYS_PACKED = 35
 
 
 class Upkeep:
-    def __init__(
-        self, store: Store, health: Health, clock: Callable[[], float], retention: Callable[[], float]
-    ) -> None:
-        self._store, self._health, self._clock, self._retention = store, health, clock, retention
-        self._has_entries = asyncio.Event()
+    def __init__(self, store: Store, health: Health, clock: Callable[[], float], config: Callable[[], Config]) -> None:
+        self._store, self._health, self._clock, self._config = store, health, clock, config
+        self._has_entries, self._has_ticked = asyncio.Event(), asyncio.Event()
 
     def note(self, tick: Tick) -> None:
         """It has been committed."""
+        self._has_ticked.set()
         if tick.entries:
             self._store.backlog += sum(entry.size for entry in tick.entries)
             self._has_entries.set()
@@ -38,7 +42,7 @@ class Upkeep:
             await self._fold()
 
     async def run(self) -> None:
-        await until_one_ends(fold=self._fold_forever(), prune=self._prune_forever())
+        await until_one_ends(fold=self._fold_forever(), pack=self._pack_forever(), prune=self._prune_forever())
 
     async def _fold_forever(self) -> None:
         while True:
@@ -58,11 +62,22 @@ class Upkeep:
     async def _fold(self) -> None:
         await self._health.persist("fold", self._store.settle)
 
+    async def _pack_forever(self) -> None:
+        await self._has_ticked.wait()  # the first pages go first
+        while True:
+            config, now = self._config(), self._clock()
+            # The engine holds yesterday, and pruning is at work on the oldest day.
+            past = range(day_of(now, config.timezone) - 2, day_of(now - config.retention, config.timezone), -1)
+            spans = [(wall_time(day, 0, config.timezone), wall_time(day + 1, 0, config.timezone)) for day in past]
+            with suppress(*DATABASE_ERRORS):  # a day that is not packed is only slower to read
+                await days.pack(self._store, spans[:MOST_DAYS_PACKED])
+            await asyncio.sleep(5 * MINUTE)
+
     async def _prune_forever(self) -> None:
         await asyncio.sleep(MINUTE)
         while True:
             try:
-                if count := await prune(self._store, self._clock(), self._retention()):
+                if count := await prune(self._store, self._clock(), self._config().retention):
                     log.info("pruned %d rows older than `retention`", count)
             except DATABASE_ERRORS as error:
                 log.warning("pruning failed, and will be retried in an hour: %s", describe(error))

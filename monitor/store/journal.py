@@ -38,8 +38,9 @@ _REFUSALS = (
     asyncpg.IntegrityConstraintViolationError,
     asyncpg.ProgramLimitExceededError,
 )
-_BEGIN = """
-SELECT pg_advisory_xact_lock(hashtext('dawnwatch fold'), hashtext($1)),
+FOLD_LOCK = "pg_advisory_xact_lock(hashtext('dawnwatch fold'), hashtext($1))"
+_BEGIN = f"""
+SELECT {FOLD_LOCK},
     set_config('synchronous_commit', 'off', true),  -- losing the transaction in a crash only puts the entries back
     set_config('enable_seqscan', 'off', true)  -- a plan is kept, and the table that it was made for grows
 """

@@ -59,4 +59,5 @@ async def prune(store: Store, now: float, retention: float) -> int:
                 total += count
                 await asyncio.sleep(0.02)
         await connection.execute(_UNUSED_NODES, name)
+        await connection.execute("DELETE FROM days WHERE config = $1 AND since < $2", name, before)
     return total

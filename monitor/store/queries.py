@@ -1,12 +1,8 @@
 """What the console reads from the store. Names are compared as `key_text` writes them."""
 
-import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from math import inf
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Literal, NamedTuple
 
 from monitor.outcome import AutomationRun
 from monitor.store import records
@@ -14,7 +10,6 @@ from monitor.store.connections import Connection
 from monitor.store.database import Store
 from monitor.store.records import column_text, key_text
 from notifiers.alerts import Alert
-from rules.columns import Keys, objects
 from rules.model import Instance, InstanceKey
 
 AlertState = Literal["open", "unacknowledged", "acknowledged", "ended", "all"]
@@ -35,20 +30,6 @@ _URGENCY = (
 )
 _IS_EVENT = "starts_with(kind, 'event_')"
 _EVENT = "kind, node, scheduled_at, ended_at IS NULL, acknowledged_at IS NULL"
-# A day comes as a few strings of bytes, since 100,000 rows would take longer to decode than all the rest of a page.
-# Each string costs PostgreSQL 10 ms, so the numbers go in pairs, as points, and the whole ones share a float's 53 bits.
-_DAY = r"""
-SELECT string_agg(textsend(node), '\x00'), string_agg(textsend(run), '\x00'),
-    string_agg(point_send(point(coalesce(started_at, 'NaN'), coalesce(ended_at, 'NaN'))), ''),
-    string_agg(point_send(point(scheduled_at,
-        (part::int8 << 22) | (least(tries, 16383) << 8) | (type << 5) | status)), '')
-FROM instances WHERE config = $1 AND scheduled_at >= $2 AND scheduled_at < $3 AND hashtext(node) & 1 = $4
-"""
-
-
-class StoredDay(NamedTuple):
-    keys: Keys
-    columns: dict[str, NDArray[Any]]
 
 
 class Count(NamedTuple):
@@ -65,24 +46,6 @@ class AlertFilter(NamedTuple):
     text: str = ""  # part of the subject, whatever the case
     since: float = -inf
     scheduled_at: float | None = None  # of its instance
-
-
-async def instances_between(store: Store, start: float, end: float) -> StoredDay:
-    """In two halves, so that PostgreSQL has two cores for it, and the first is decoded while it reads the second."""
-    (keys, columns), (more_keys, more) = await asyncio.gather(*(_half(store, start, end, half) for half in (0, 1)))
-    joined = Keys(*map(np.append, vars(keys).values(), vars(more_keys).values(), strict=True))
-    return StoredDay(joined, {name: np.append(column, more[name]) for name, column in columns.items()})
-
-
-async def _half(store: Store, start: float, end: float, half: int) -> StoredDay:
-    ((*names, attempts, rest),) = await store.pool.fetch(_DAY, store.name, start, end, half)
-    node, run = (objects([] if sent is None else sent.decode().split("\0")) for sent in names)
-    started, ended = np.frombuffer(attempts or b"", ">f8").reshape(-1, 2).T.astype(float, "C")
-    scheduled, packed = np.frombuffer(rest or b"", ">f8").reshape(-1, 2).T.astype(float, "C")
-    bits = packed.astype(np.int64)
-    keys = Keys(node, scheduled, run, (bits >> 5 & 7).astype("i1"), (bits >> 22).astype("i4"))
-    whole = {"type": keys.type, "status": (bits & 31).astype("i1"), "tries": bits >> 8 & 16383}
-    return StoredDay(keys, whole | {"scheduled": scheduled, "started": started, "ended": ended})
 
 
 async def latest_instances(store: Store, nodes: Sequence[str], until: float, most: int) -> list[Instance]:

@@ -12,7 +12,7 @@ from rules.words import parse_duration
 
 if TYPE_CHECKING:
     from monitor.daemon import Daemon
-    from monitor.store.queries import StoredDay
+    from monitor.store.days import StoredDay
     from monitor.views.catalogue import Catalogue
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from monitor.errors import UserError
-from monitor.store import queries
-from monitor.store.queries import StoredDay
+from monitor.store import days
+from monitor.store.days import StoredDay
 from monitor.views.catalogue import Catalogue
 from monitor.views.context import Context
 from rules.calendar import day_of, wall_time
@@ -84,7 +84,7 @@ async def stored_day(context: Context, day: int | None) -> StoredDay | None:
     if span in kept and 0 <= context.now - kept[span][0] < _KEPT_FOR:
         return kept[span][1]
     await context.daemon.settle()
-    found = await queries.instances_between(context.daemon.store, *span)
+    found = await days.read(context.daemon.store, span)
     kept[span] = context.now, found
     if len(kept) > _KEPT_DAYS:
         del kept[min(kept, key=lambda other: kept[other][0])]

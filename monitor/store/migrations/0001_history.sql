@@ -76,12 +76,23 @@ CREATE TABLE instances (
     config        text COLLATE "C" NOT NULL,
     node          text COLLATE "C" NOT NULL,
     run           text COLLATE "C" NOT NULL,
+    attempt_id    text,  -- set where the columns hold all that the record does, so that a restart need not decode it
     record        bytea NOT NULL,
     PRIMARY KEY (config, node, scheduled_at, run, type, part)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_analyze_scale_factor = 0.02);
 CREATE INDEX instances_by_time ON instances (config, scheduled_at);
 CREATE INDEX instances_by_watch ON instances (config, watched_until);
 CREATE INDEX instances_unfinished ON instances (config, scheduled_at) WHERE status < 10;
+
+-- A past day's instances in one row, for the console. It can always be made again.
+CREATE TABLE days (
+    config text COLLATE "C" NOT NULL,
+    since  float8 NOT NULL,
+    until  float8 NOT NULL,
+    packed bytea[],
+    PRIMARY KEY (config, since, until)
+);
+ALTER TABLE days ALTER packed SET STORAGE EXTERNAL;
 
 CREATE TABLE alerts (
     opened_at       float8 NOT NULL,

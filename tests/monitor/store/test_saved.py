@@ -1,12 +1,16 @@
+import random
+
+import pytest
+
 from monitor.outcome import Outcome
 from monitor.store import saved
-from monitor.store.records import INSTANCES
 from notifiers.alerts import Alert
 from rules.findings import AlertKey
-from rules.model import DAY, Attempt, Instance, InstanceKey, Sample, Status
+from rules.model import DAY, PERIODIC, Attempt, Instance, InstanceKey, InstanceType, Sample, Status
 from tests.support.postgres import fill
 
 NOW = 1000 * DAY
+FIRST = Attempt("first", None, 1, 2, Status.RETRYING)
 
 
 def instance(node, days_ago, status=Status.SUCCEEDED):
@@ -20,7 +24,7 @@ def alert(name, ended_days_ago=None, closed=False):
 
 
 async def keys(batches):
-    return sorted([each.key async for batch in batches for each in INSTANCES.many(batch)])
+    return sorted([each.key async for batch in batches for each in batch()])
 
 
 async def test_a_restart_gets_the_instances_that_are_watched_or_unfinished(store):
@@ -28,6 +32,37 @@ async def test_a_restart_gets_the_instances_that_are_watched_or_unfinished(store
     kept.append(instance("stream", 200, Status.RUNNING))
     await fill(store, Outcome(0, instances=[*kept, instance("d", 3.1), instance("e", 31, Status.FAILED)]))
     assert await keys(saved.watched_instances(store, NOW)) == [each.key for each in kept]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_instances_come_back_whole_whether_or_not_their_columns_say_everything(store, seed):
+    chance, stored = random.Random(seed), []
+    for number in range(300):
+        at, rare = NOW - chance.uniform(0, 2.9 * DAY), lambda usual, *others: chance.choice([usual] * 15 + [*others])
+        key = InstanceKey(
+            f"{rare('节点', 'long' * 99)}{number}",
+            at,
+            rare("", "run", "a\0b"),
+            rare(PERIODIC, InstanceType.MANUAL),
+            rare(0, 2**31 - 1),
+        )
+        attempt = Attempt(
+            rare("", "7", "\0"),
+            rare(None, at),
+            rare(at + 1, None),
+            at + 2,
+            rare(Status.SUCCEEDED, Status.FAILED),
+            rare("", "boom"),
+        )
+        attempts, status = rare((attempt,), (), (FIRST, attempt)), rare(attempt.outcome, Status.PENDING)
+        watched_until = at + rare(2, 30) * DAY
+        stored.append(
+            Instance(key, status, attempts, at, watched_until, rare(None, at), rare("", "why"), rare(None, ()))
+        )
+    await fill(store, Outcome(0, instances=stored))
+    restored = [each async for batch in saved.watched_instances(store, NOW) for each in batch()]
+    assert sorted(restored, key=lambda each: each.key) == sorted(stored, key=lambda each: each.key)
+    assert 0 < await store.pool.fetchval("SELECT count(attempt_id) FROM instances") < len(stored)
 
 
 async def test_the_forecast_gets_each_nodes_latest_instances_however_old(store):
