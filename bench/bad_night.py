@@ -132,6 +132,7 @@ async def fill(site: Site, night: Night) -> None:
             await tables.put_samples(connection, store.name, usage)
         await connection.execute("UPDATE outbox SET result = 'delivered', finished_at = at")
         await connection.execute("VACUUM ANALYZE", timeout=600)
+        await connection.execute("DELETE FROM days")  # they were packed before these rows came
         await connection.close()
 
 

@@ -101,6 +101,7 @@ async def fill(site: Site, tables: list[Table]) -> float:
             while batch := list(islice(rows, 100_000)):
                 await connection.copy_records_to_table("instances", records=batch, columns=COLUMNS)
             since = until
+        await connection.execute("DELETE FROM days")  # they were packed before these rows came
         await connection.execute("UPDATE configs SET ticked_at = $1", time.time())
         await connection.execute("VACUUM ANALYZE instances" if not latest else "SELECT")
         await connection.close()

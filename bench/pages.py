@@ -5,6 +5,7 @@ runs of the next hour.
 """
 
 import asyncio
+import json
 import re
 import subprocess
 import sys
@@ -94,6 +95,8 @@ async def measure(running: Running) -> dict[str, list[float]]:
                 started = time.perf_counter()
                 async with session.request("POST" if body else "GET", path, json=body) as response:
                     answer = await response.read()
+                if "/api/instances?day=" in path and json.loads(answer)["total"] == 0:
+                    raise SystemExit(f"{path} found nothing, so its time would say nothing")
                 if response.status == 200:
                     times[name].append(1000 * (time.perf_counter() - started))
                 elif b"no forecast" not in answer:  # what-if, until the first one is made

@@ -1,11 +1,13 @@
 """What a new evaluator reads back."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import batched, pairwise
 from math import inf, nan
 
+import asyncpg
 import msgspec
 import numpy as np
 
@@ -96,13 +98,22 @@ async def watched_instances(store: Store, ticked_at: float) -> AsyncGenerator[Ca
     since = ticked_at - WATCH_GRACE
     async for rows in store.batches(_UNFINISHED, store.name, since, ticked_at - UNFINISHED_KEPT):
         yield partial(_decoded, [row[0] for row in rows])
-    hours = [since + hour * HOUR for hour in range(int((WATCH_GRACE + WATCH_WINDOW) // HOUR) + 1)]
-    for span in pairwise([*hours, inf]):
-        ((whole, *columns),) = await store.pool.fetch(_WATCHED, store.name, *span, timeout=600)
-        if columns[0] is not None:
-            yield partial(_plain, columns)
-        for chunk in records.chunks(whole or []):
-            yield partial(_decoded, chunk)
+    # Six hours at a time, and two such at once, so that PostgreSQL can use a second core.
+    steps = range(0, WATCH_GRACE + WATCH_WINDOW + 1, 6 * HOUR)
+    for spans in batched(pairwise([*(since + step for step in steps), inf]), 2, strict=False):
+        for whole, *columns in await asyncio.gather(*(_watched(store, *span) for span in spans)):
+            if columns[0] is not None:
+                yield partial(_plain, columns)
+            for chunk in records.chunks(whole or []):
+                yield partial(_decoded, chunk)
+
+
+async def _watched(store: Store, after: float, until: float) -> asyncpg.Record:
+    async with store.pool.acquire(timeout=10) as connection, connection.transaction():
+        # So that it reads each page once, where following the index would come back to it for every row.
+        await connection.execute("SET LOCAL enable_indexscan = off")
+        (row,) = await connection.fetch(_WATCHED, store.name, after, until, timeout=600)
+        return row
 
 
 def _decoded(packed: Sequence[bytes]) -> Records:
