@@ -92,6 +92,14 @@ class Edition:
                 self._earlier, self._fresh, self.size = None, (), len(self._table)
         return self._table
 
+    def parts(self) -> tuple[Table, list[Table]]:
+        """What is sorted already, and the rest. It waits for no thread that is sorting."""
+        fresh, earlier = self._fresh, self._earlier  # in this order: a sort that ends drops `_earlier` first
+        if earlier is None:
+            return self._table, []
+        table, rest = earlier.parts()
+        return table, [*rest, *fresh]
+
 
 class History:
     """Attempts may come in any order, and more than once."""
@@ -172,8 +180,8 @@ class History:
         """Those of some nodes, without sorting all the others'. `stored` may reach further back than is kept here."""
         if len(self._fresh) > 1:
             self._fresh = [join(self._fresh)]
-        table = self._edition.attempts()
-        fresh = [pick(each, np.isin(each["node"], nodes)) for each in self._fresh]
+        table, unsorted = self._edition.parts()
+        fresh = [pick(each, np.isin(each["node"], nodes)) for each in (*unsorted, *self._fresh)]
         return _merge(table[:0], [self._table_of(stored), pick(table, of_nodes(table, nodes)), *fresh])
 
     def _learning_time(self, moment: float) -> float:

@@ -14,6 +14,7 @@ from monitor.replay import Replay
 from rules.baseline import history
 from rules.baseline.correction import EXAMPLE, LEVELS, Correction, fit_correction
 from rules.model import DAY, HOUR
+from tests.support.night import Night
 from tests.support.warehouse import FIRST_NIGHT, write_warehouse
 
 
@@ -156,3 +157,15 @@ def test_a_range_that_was_too_narrow_is_widened_to_hold_four_in_five():
 
     assert coverage(Correction()) < 0.7
     assert coverage(fit_correction(examples(lambda it: it["p50"]))) == pytest.approx(0.8, abs=0.06)
+
+
+def test_a_nodes_attempts_are_at_hand_while_another_thread_sorts_the_history():
+    night = Night()
+    for at in ("01:00", "02:00"):
+        night.attempt("load", at, at, at)
+        night.until(at)
+    history = night.engine.baselines.history
+    with history.edition()._lock:
+        found = history.attempts_of(np.array([0]))
+    assert found["scheduled"].tolist() == history.attempts()["scheduled"].tolist()
+    assert len(found) == 2
