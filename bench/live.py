@@ -26,7 +26,7 @@ SIZE, RUNS_A_DAY, DAYS, SECONDS = 100_000, 10, 14, 240
 LAYER_SECONDS = 420
 COLUMNS = (
     *("config", "node", "scheduled_at", "run", "type", "part", "status", "tries"),
-    *("started_at", "ended_at", "changed_at", "watched_until", "attempt_id", "record"),
+    *("started_at", "ended_at", "changed_at", "watched_until", "record"),
 )
 
 
@@ -50,7 +50,7 @@ def attempts_between(tables: list[Table], since: float, until: float) -> Iterato
 def stored(name: str, scheduled: float, started: float, ended: float) -> tuple:
     attempts, watched = (Attempt("", None, started, ended, Status.SUCCEEDED),), ended + WATCH_WINDOW
     record = records.pack(Instance(InstanceKey(name, scheduled), Status.SUCCEEDED, attempts, ended, watched))
-    return "default", name, scheduled, "", 1, 0, Status.SUCCEEDED, 1, started, ended, ended, watched, "", record
+    return "default", name, scheduled, "", 1, 0, Status.SUCCEEDED, 1, started, ended, ended, watched, record
 
 
 def cron_of(table: Table) -> str:

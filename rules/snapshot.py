@@ -150,7 +150,7 @@ class Snapshot:
 
     def restore(self, records: Iterable[Instance]) -> None:
         """Take back stored instances. Those of nodes that no longer exist are left out."""
-        kept = records if isinstance(records, Records) else Records.of(list(records))
+        kept = Records.of(list(records))
         nodes = np.fromiter(map(self.graph.ids.get, kept.keys.node.tolist(), repeat(-1)), np.intp, len(kept))
         exists = np.frombuffer(self.graph.exists + b"\0", np.bool_)[nodes]
         nodes, kept = nodes[exists], kept.where(exists)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Sequence, Sized
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
@@ -16,8 +16,9 @@ from monitor.errors import UnavailableError
 from monitor.outcome import Command, Saved
 from monitor.store import saved
 from monitor.store.database import Store
+from monitor.store.records import INSTANCES
 from monitor.store.ticks import Tick
-from rules.model import Changes, Edge, InstanceKey, Node
+from rules.model import Changes, Edge, Instance, InstanceKey, Node
 
 log = logging.getLogger(__name__)
 
@@ -105,17 +106,20 @@ class Worker:
         nodes = sum(len(nodes) for nodes, _ in state.graphs.values())
         log.info("restored %d nodes, %d instances and %d alerts", nodes, count, len(state.alerts))
 
-    async def _pour[T: Sized](self, batches: AsyncGenerator[Callable[[], T]], take: Callable[[T], None]) -> int:
-        """The database reads the next batch while the engine takes this one. Returns how many instances there were."""
+    async def _pour(self, batches: AsyncGenerator[list[bytes]], take: Callable[[list[Instance]], None]) -> int:
+        """The database reads the next batch while the engine takes this one."""
 
-        def decode_and_take(decode: Callable[[], T]) -> int:
+        def decode_and_take(records: list[bytes]) -> None:
             with garbage.paused():
-                take(instances := decode())
-                return len(instances)
+                take(INSTANCES.many(records))
 
         count, taking = 0, None
         async with aclosing(batches):
-            async for decode in batches:
-                count += await taking if taking else 0
-                taking = self._call(partial(decode_and_take, decode))
-        return count + (await taking if taking else 0)
+            async for records in batches:
+                if taking:
+                    await taking
+                taking = self._call(partial(decode_and_take, records))
+                count += len(records)
+        if taking:
+            await taking
+        return count

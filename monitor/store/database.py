@@ -82,12 +82,19 @@ class Store:
         )
         return connection
 
-    async def batches(self, query: str, *arguments: object, size: int = CHUNK) -> AsyncIterator[list[asyncpg.Record]]:
-        """A large result, a part at a time. The reader may be slow."""
+    async def batches(
+        self, query: str, *arguments: object, size: int = CHUNK, in_disk_order: bool = False
+    ) -> AsyncIterator[list[asyncpg.Record]]:
+        """A large result, a part at a time. The reader may be slow.
+
+        `in_disk_order` reads each page once, where following an index would come back to it for every row.
+        """
         connection = await self.connect()
         try:
             await connection.transaction(readonly=True).start()
             await connection.execute("SET idle_in_transaction_session_timeout = '10min'; SET cursor_tuple_fraction = 1")
+            if in_disk_order:
+                await connection.execute("SET enable_indexscan = off")
             cursor = await connection.cursor(query, *arguments)
             while rows := await cursor.fetch(size, timeout=600):
                 yield rows

@@ -1,22 +1,15 @@
 """What a new evaluator reads back."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import batched, pairwise
-from math import inf, nan
 
-import asyncpg
 import msgspec
-import numpy as np
 
 from monitor.outcome import AutomationRun, Saved
-from monitor.store import bulk, history, records, runs
+from monitor.store import history, records, runs
 from monitor.store.database import Store
 from monitor.store.ticks import Bookmark
-from rules.columns import Attempts, Records, blanks
-from rules.model import DAY, DONE, HOUR, WATCH_WINDOW, Instance, Sample, Status
+from rules.model import DAY, DONE, Sample, Status
 
 CLOSED_ALERTS_KEPT = 5 * DAY
 WATCH_GRACE = DAY
@@ -39,12 +32,8 @@ WITH RECURSIVE latest AS (
 SELECT at, resource_group, used, capacity FROM latest
 """
 _WATCHED = f"""
-SELECT array_agg(record) FILTER (WHERE attempt_id IS NULL), {bulk.texts_sql("attempt_id")},
-    {bulk.pairs_sql("queued_at", "(attempt_id IS NOT NULL)::int::float8")},
-    {bulk.pairs_sql("changed_at", "watched_until")}, {bulk.BASICS}
-FROM instances WHERE config = $1 AND watched_until > $2 AND watched_until <= $3
-"""
-_UNFINISHED = f"""
+SELECT record FROM instances WHERE config = $1 AND watched_until > $2
+UNION ALL
 SELECT record FROM instances WHERE config = $1 AND status < {DONE} AND watched_until <= $2
     AND (scheduled_at > $3 OR status = {Status.RUNNING.value})
 """
@@ -93,46 +82,14 @@ async def latest_samples(store: Store) -> list[Sample]:
         return [Sample(*row) for row in await connection.fetch(_LATEST_SAMPLES, store.name)]
 
 
-async def watched_instances(store: Store, ticked_at: float) -> AsyncGenerator[Callable[[], Records]]:
-    """The instances that the engine holds in memory, in batches. Each is decoded by calling it."""
-    since = ticked_at - WATCH_GRACE
-    async for rows in store.batches(_UNFINISHED, store.name, since, ticked_at - UNFINISHED_KEPT):
-        yield partial(_decoded, [row[0] for row in rows])
-    # Six hours at a time, and two such at once, so that PostgreSQL can use a second core.
-    steps = range(0, WATCH_GRACE + WATCH_WINDOW + 1, 6 * HOUR)
-    for spans in batched(pairwise([*(since + step for step in steps), inf]), 2, strict=False):
-        for whole, *columns in await asyncio.gather(*(_watched(store, *span) for span in spans)):
-            if columns[0] is not None:
-                yield partial(_plain, columns)
-            for chunk in records.chunks(whole or []):
-                yield partial(_decoded, chunk)
+async def watched_instances(store: Store, ticked_at: float) -> AsyncGenerator[list[bytes]]:
+    """The records that the engine holds in memory, in batches."""
+    limits = ticked_at - WATCH_GRACE, ticked_at - UNFINISHED_KEPT
+    async for rows in store.batches(_WATCHED, store.name, *limits, in_disk_order=True):
+        yield [row[0] for row in rows]
 
 
-async def _watched(store: Store, after: float, until: float) -> asyncpg.Record:
-    async with store.pool.acquire(timeout=10) as connection, connection.transaction():
-        # So that it reads each page once, where following the index would come back to it for every row.
-        await connection.execute("SET LOCAL enable_indexscan = off")
-        (row,) = await connection.fetch(_WATCHED, store.name, after, until, timeout=600)
-        return row
-
-
-def _decoded(packed: Sequence[bytes]) -> Records:
-    return Records.of(records.INSTANCES.many(packed))
-
-
-def _plain(sent: list[bytes | None]) -> Records:
-    """Those whose columns say everything."""
-    ids, (queued, is_plain), (changed, watched_until) = bulk.texts(sent[0]), bulk.pairs(sent[1]), bulk.pairs(sent[2])
-    keys, columns = bulk.basics(sent[3:])
-    status, empty, absent = columns["status"], blanks(len(ids)), blanks(len(ids), None)
-    latest, never = Attempts(ids, queued, columns["started"], columns["ended"], status, empty), np.full(len(ids), nan)
-    found = Records(keys, status, columns["tries"], latest, absent, changed, watched_until, never, empty, absent)
-    return found.where(is_plain > 0)
-
-
-async def latest_instances(
-    store: Store, nodes: Sequence[str], depth: int
-) -> AsyncGenerator[Callable[[], list[Instance]]]:
-    """Each node's latest instances that were tried, likewise. The forecast learns from them."""
+async def latest_instances(store: Store, nodes: Sequence[str], depth: int) -> AsyncGenerator[list[bytes]]:
+    """The records of each node's latest instances that were tried, in batches. The forecast learns from them."""
     async for rows in store.batches(_LATEST_OF_NODES, store.name, list(map(records.key_text, nodes)), depth):
-        yield partial(records.INSTANCES.many, [row[0] for row in rows])
+        yield [row[0] for row in rows]

@@ -76,7 +76,6 @@ CREATE TABLE instances (
     config        text COLLATE "C" NOT NULL,
     node          text COLLATE "C" NOT NULL,
     run           text COLLATE "C" NOT NULL,
-    attempt_id    text,  -- set where the columns hold all that the record does, so that a restart need not decode it
     record        bytea NOT NULL,
     PRIMARY KEY (config, node, scheduled_at, run, type, part)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_analyze_scale_factor = 0.02);
