@@ -106,7 +106,6 @@ def what_if(engine: Engine, node: str, delay: float = 0.0, fail: bool = False) -
 
 def suggest(engine: Engine, nodes: list[str], share: float = 0.95) -> Suggestion:
     """The deadline that these nodes (names or patterns) would have met on `share` of their past days."""
-
     snapshot, board = engine.snapshot, engine.baselines
     if board.history.is_awaited:
         raise UnavailableError("the daemon is still loading its history: try again in a moment")

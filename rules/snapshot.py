@@ -241,10 +241,11 @@ class Snapshot:
 
     def _drop_rows_of(self, gone: list[int]) -> None:
         """What a node finished before it went is history, and stays in the store."""
-        rows, status = [row for node in gone for row in self.instances.of_node(node)], self.instances.status
-        done = [row for row in rows if status[row] >= DONE and not self.instances.planned[row]]
-        self.remove([row for row in rows if status[row] < DONE or self.instances.planned[row]])
-        self.forget(done)
+        table = self.instances
+        rows = [row for node in gone for row in table.of_node(node)]
+        history = {row for row in rows if table.status[row] >= DONE and not table.planned[row]}
+        self.remove([row for row in rows if row not in history])
+        self.forget(list(history))
 
     def _merge(self, changes: Changes) -> None:
         def refuse(name: str, error: Exception) -> None:

@@ -42,7 +42,6 @@ def check(config_path: Path, live: bool, as_json: bool) -> None:
 
 
 def _compare_with_sources(config: Config, as_json: bool) -> list[str]:
-
     with waiting("Reading the sources"):
         engine = asyncio.run(survey(config))
     if as_json:

@@ -99,7 +99,6 @@ def _whole_spans(name: str, shift: ShiftSettings, start: float, end: float, zone
 
 
 def _print_calendar(config: Config, spans: dict[str, list[Span]], person: str | None, now: float, until: float) -> None:
-
     events = [
         duty
         for name, whole in spans.items()

@@ -73,7 +73,6 @@ def print_with_progress(steps: Iterable[list[str]], total: int, description: str
 
 
 def _bar() -> Progress:
-
     return Progress(
         console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
     )

@@ -144,7 +144,6 @@ class Config(Settings):
 
     def warnings(self, now: float | None = None) -> list[str]:
         """What is allowed, but is probably not meant. Shifts are looked at only with `now`."""
-
         return list(warnings(self, now))
 
     @cached_property

@@ -83,7 +83,7 @@ class Evaluator:
             await until_one_ends(
                 ticks=self._tick_forever(),
                 automations=self._enforcer.run(),
-                upkeep=self._upkeep.run(),
+                upkeep=self._upkeep.run(self._has_ticked),
                 history=self._load_history(),
             )
         finally:

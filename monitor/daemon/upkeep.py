@@ -27,11 +27,10 @@ MOST_DAYS_PACKED = 35
 class Upkeep:
     def __init__(self, store: Store, health: Health, clock: Callable[[], float], config: Callable[[], Config]) -> None:
         self._store, self._health, self._clock, self._config = store, health, clock, config
-        self._has_entries, self._has_ticked = asyncio.Event(), asyncio.Event()
+        self._has_entries = asyncio.Event()
 
     def note(self, tick: Tick) -> None:
         """It has been committed."""
-        self._has_ticked.set()
         if tick.entries:
             self._store.backlog += sum(entry.size for entry in tick.entries)
             self._has_entries.set()
@@ -41,8 +40,10 @@ class Upkeep:
         if self._store.backlog > LARGE_BACKLOG:
             await self._fold()
 
-    async def run(self) -> None:
-        await until_one_ends(fold=self._fold_forever(), pack=self._pack_forever(), prune=self._prune_forever())
+    async def run(self, has_ticked: asyncio.Event) -> None:
+        await until_one_ends(
+            fold=self._fold_forever(), pack=self._pack_forever(has_ticked), prune=self._prune_forever()
+        )
 
     async def _fold_forever(self) -> None:
         while True:
@@ -62,8 +63,8 @@ class Upkeep:
     async def _fold(self) -> None:
         await self._health.persist("fold", self._store.settle)
 
-    async def _pack_forever(self) -> None:
-        await self._has_ticked.wait()  # the first pages go first
+    async def _pack_forever(self, has_ticked: asyncio.Event) -> None:
+        await has_ticked.wait()  # the first pages go first
         while True:
             config, now = self._config(), self._clock()
             # The engine holds yesterday, and pruning is at work on the oldest day.

@@ -116,7 +116,6 @@ class SourceSettings(Settings):
 
     def start(self, context: Context) -> Source:
         """Does no I/O: the first poll connects."""
-
         return Prefixed(self.prefix, self.open, context) if self.prefix else self.open(context)
 
     def open(self, context: Context) -> Source:

@@ -16,7 +16,7 @@ from notifiers.message import Cause, Message, MessageAlert
 
 log = logging.getLogger(__name__)
 
-type Database = "Connection | Pool"
+type Database = Connection | Pool
 Holds = Mapping[str, float]  # until when a silence holds each alert
 
 _LARGE_BODY = 10 * LARGE  # bytes, compressed

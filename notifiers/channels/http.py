@@ -128,7 +128,6 @@ class HttpChannel[S: HttpSettings](Channel):
             await self._session.close()
 
     async def _post(self, request: Request) -> Reply:
-
         # A session each, so that a channel that hangs holds no other's connections.
         self._session = self._session or aiohttp.ClientSession(trust_env=_behind_proxy())
         allowed = self.settings.timeout + len(request.body) // _BYTES_A_SECOND

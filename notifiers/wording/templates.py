@@ -22,7 +22,6 @@ class Lines(str):
 
 
 def checked_template(source: str) -> str:
-
     if not source.strip():
         raise ValueError("is empty: leave it out for the built-in wording")
     try:
@@ -39,7 +38,6 @@ def checked_template(source: str) -> str:
 
 def render(source: str, variables: Mapping[str, Any]) -> str:
     """Raises whatever the template does."""
-
     output = ""
     for piece in generate(source, _flattened(variables)):
         output += piece

@@ -106,7 +106,6 @@ def _helps(correction: Correction, examples: Table) -> bool:
 
 
 def _fitted(correction: Correction, examples: Table) -> Correction:
-
     spread = _spread(examples)
     weight = examples["weight"] * spread  # so that it is the error in seconds that is least
     model = HuberRegressor(epsilon=1.05, alpha=5, fit_intercept=False)

@@ -66,5 +66,4 @@ class AirflowSettings(SourceSettings):
         return self
 
     def open(self, context: Context) -> Source:
-
         return AirflowSource(self, context)

@@ -62,5 +62,4 @@ class PushSettings(SourceSettings):
         return nodes
 
     def open(self, context: Context) -> Source:
-
         return PushSource(self, context)

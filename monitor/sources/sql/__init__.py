@@ -61,5 +61,4 @@ class SqlSettings(SourceSettings):
         return self
 
     def open(self, context: Context) -> Source:
-
         return SqlSource(self, context)
