@@ -123,7 +123,7 @@ async def fill(site: Site, night: Night) -> None:
                 alerts.append(Alert(f"{days_ago}-{number}", key, opened, opened, opened, InstanceKey(table.name, at)))
                 alerts[-1].ended_at, alerts[-1].ending, alerts[-1].closed = opened + HOUR, "recovered", True
                 if number % 5 == 0:
-                    carried = [MessageAlert(alerts[-1].id, *key[:3], 1, opened)]
+                    carried = [MessageAlert(alerts[-1].id, key.rule, key.kind, key.subject, 1, opened)]
                     messages.append(Message(alerts[-1].id, opened, "hook", "firing", (), carried, []))
             await tables.put_alerts(connection, store.name, alerts)
             await outbox.enqueue(connection, store.name, messages, {})

@@ -26,7 +26,7 @@ SIZE, RUNS_A_DAY, DAYS, SECONDS = 100_000, 10, 14, 240
 LAYER_SECONDS = 420
 COLUMNS = (
     *("config", "node", "scheduled_at", "run", "type", "part", "status", "tries"),
-    *("started_at", "ended_at", "changed_at", "watched_until", "record"),
+    *("started_at", "ended_at", "changed_at", "watched_until", "attempt_id", "record"),
 )
 
 
@@ -50,7 +50,7 @@ def attempts_between(tables: list[Table], since: float, until: float) -> Iterato
 def stored(name: str, scheduled: float, started: float, ended: float) -> tuple:
     attempts, watched = (Attempt("", None, started, ended, Status.SUCCEEDED),), ended + WATCH_WINDOW
     record = records.pack(Instance(InstanceKey(name, scheduled), Status.SUCCEEDED, attempts, ended, watched))
-    return "default", name, scheduled, "", 1, 0, Status.SUCCEEDED, 1, started, ended, ended, watched, record
+    return "default", name, scheduled, "", 1, 0, Status.SUCCEEDED, 1, started, ended, ended, watched, "", record
 
 
 def cron_of(table: Table) -> str:
@@ -60,6 +60,12 @@ def cron_of(table: Table) -> str:
 
 def edges_of(tables: list[Table]) -> list[tuple[str, str]]:
     return [(tables[up].name, table.name) for table in tables for up in table.parents if tables[up].team == table.team]
+
+
+def zone_at_midnight() -> str:
+    """Where the day has just begun. A restart is slowest then, with a whole day to plan."""
+    hours_behind = time.gmtime().tm_hour
+    return f"Etc/GMT{(hours_behind + 12) % 24 - 12:+}"
 
 
 def entries_for(tables: list[Table]) -> list[str]:
@@ -74,6 +80,7 @@ async def declare(site: Site, session: aiohttp.ClientSession, tables: list[Table
             "workspace": f"team{table.team}",
             "resource_group": f"pool{table.team}",
             "schedule": cron_of(table),
+            "schedule_timezone": "UTC",
         }
 
     edges = [{"upstream": upstream, "downstream": downstream} for upstream, downstream in edges_of(tables)]
@@ -134,6 +141,7 @@ async def main(folder: Path) -> None:
         if is_new:
             await declare(site, session, tables)
         since = await fill(site, tables)
+        site = Site(folder, hook, [f'timezone = "{zone_at_midnight()}"', *entries])
         events = []
         for name, scheduled, started, ended in attempts_between(tables, since, time.time() + SECONDS + 200):
             start = {"node": name, "scheduled_at": scheduled, "started_at": started}

@@ -93,14 +93,14 @@ class Automations:
         self._memory.put("automations", history or None)
 
     def _triggers(self, automation: AutomationSettings) -> Iterator[Alert]:
-        for (rule, kind, group, _), alert in self._ledger.open.items():
+        for key, alert in self._ledger.open.items():
             if (
-                rule == automation.rule
-                and kind != "automation"
-                and matches(group, automation.resource_groups or ("*",))
+                key.rule == automation.rule
+                and key.kind != "automation"
+                and matches(key.subject, automation.resource_groups or ("*",))
                 and alert.acknowledged_at is None
                 and not self._silences.until(alert)
-                and not self._census.is_stale(group)
+                and not self._census.is_stale(key.subject)
             ):
                 yield alert
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from math import inf
 
+from msgspec.structs import replace
+
 from monitor.automation import Automations, notice_of
 from monitor.config import Config
 from monitor.coverage import problems
@@ -15,12 +17,13 @@ from notifiers.policy.silences import Silences
 from rules import health
 from rules.baseline.aside import Background
 from rules.baseline.board import Baselines
+from rules.columns import Records
 from rules.diagnosis import Diagnosis, Watcher, diagnose
 from rules.findings import AlertKey, Facts, Finding, instance_scope
 from rules.graph import CONFIG, GraphDelta
 from rules.health import Health
 from rules.memory import Memory
-from rules.model import HOUR, Changes, Instance, InstanceKey
+from rules.model import HOUR, Changes, InstanceKey
 from rules.planner import Planner
 from rules.rulebook import Rulebook
 from rules.scans import Scanner
@@ -71,7 +74,7 @@ class Engine:
         self._tidied_at: float | None = -inf
         self._reports_since_tidying = 0
 
-    def restore(self, records: Iterable[Instance]) -> None:
+    def restore(self, records: Records) -> None:
         self.snapshot.restore(records)
         self._tidied_at = None
 
@@ -197,7 +200,7 @@ class Engine:
                 # Its rule may have left the config meanwhile; what was terminated is still told.
                 found = notice_of(command, now)
                 if found.key.rule not in self.router.terms:
-                    found.key = found.key._replace(rule=health.RULE)
+                    found.key = replace(found.key, rule=health.RULE)
                 self.ledger.apply([found], now, lambda _: -inf)
             case Announce():
                 key = AlertKey(health.RULE, command.kind, command.subject, str(now))

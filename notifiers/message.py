@@ -9,7 +9,9 @@ from rules.findings import Facts
 State = Literal["firing", "resolved", "notice"]
 
 
-class MessageAlert(Struct, omit_defaults=True, gc=False):
+class MessageAlert(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Stored by position, as a Cause is: a new field goes last."""
+
     id: str
     rule: str
     kind: str
@@ -24,7 +26,7 @@ class MessageAlert(Struct, omit_defaults=True, gc=False):
     facts: Facts = Facts()
 
 
-class Cause(Struct, omit_defaults=True, gc=False):
+class Cause(Struct, array_like=True, omit_defaults=True, gc=False):
     """An instance that holds the message's instances and cycles back, or is one of them."""
 
     node: str

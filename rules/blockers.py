@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from rules.flaws import Flaws
-from rules.model import FAILED, Status
+from rules.model import Status
 from rules.snapshot import Snapshot
 
 Reason = Literal[
@@ -57,11 +57,8 @@ class Trace:
         self.causes: dict[int, Reason] = {}  # the blockers, and each unfinished start that has none
         self._waiters: dict[int, list[int]] = {}
         todo = list(dict.fromkeys(starts))
-        seen, status = set(todo), snapshot.instances.status
+        seen = set(todo)
         for row in todo:
-            if status[row] == FAILED:  # the usual start, which has nothing above it to blame
-                self.causes[row] = "failed"
-                continue
             reason = reason_of(snapshot, flaws, row)
             above = list(snapshot.pairing.unfinished_upstream(row)) if reason == "ancestors" else ()
             # A sensor whose target is unknown waits for ancestors, yet is the furthest that can be named.

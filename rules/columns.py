@@ -45,17 +45,16 @@ class Keys(Columns):
     @classmethod
     def of(cls, keys: Sequence[InstanceKey]) -> Self:
         return cls(
-            objects([key[0] for key in keys]),
-            times([key[1] for key in keys]),
-            objects([key[2] for key in keys]),
-            small([key[3] for key in keys]),
-            np.array([key[4] for key in keys], np.int32),
+            objects([key.node for key in keys]),
+            times([key.scheduled_at for key in keys]),
+            objects([key.run for key in keys]),
+            small([key.type for key in keys]),
+            np.array([key.part for key in keys], np.int32),
         )
 
     def each(self) -> list[InstanceKey]:
         columns = self.node, self.scheduled, self.run, TYPES[self.type], self.part
-        new: Any = tuple.__new__  # twice as quick as calling the class
-        return list(map(new, repeat(InstanceKey), zip(*(column.tolist() for column in columns), strict=True)))
+        return list(map(InstanceKey, *(column.tolist() for column in columns), strict=True))
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,13 @@
 """What rules, baselines and scans hand to the notifiers."""
 
-from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from rules.model import NO_ROW, InstanceKey
 
 
-class AlertKey(NamedTuple):
+class AlertKey(Struct, frozen=True, order=True, array_like=True, gc=False):
     rule: str
     kind: str
     subject: str
@@ -74,21 +72,15 @@ class Finding(Struct, gc=False):
     expires_at: float | None = None  # for an alert with no instance; None: never
 
 
-def instance_alert_keys(rule: str, kind: str, instances: Iterable[InstanceKey]) -> list[AlertKey]:
-    new: Any = tuple.__new__  # twice as quick as calling the class
-    return [new(AlertKey, (rule, kind, it[0], _scope(it[1:]))) for it in instances]
-
-
 def instance_scope(key: InstanceKey) -> str:
-    return _scope(key[1:])
+    return scope_of(key.scheduled_at, key.run, key.type, key.part)
 
 
 def plan_scope(key: InstanceKey) -> str:
     """That of the plan whose place the instance may have taken."""
-    return _scope((key.scheduled_at, "", key.type, 0))
+    return scope_of(key.scheduled_at, "", key.type, 0)
 
 
 @lru_cache(maxsize=8192)
-def _scope(rest_of_key: tuple[float, str, int, int]) -> str:
-    scheduled_at, run, instance_type, part = rest_of_key
+def scope_of(scheduled_at: float, run: str, instance_type: int, part: int) -> str:
     return f"{scheduled_at:.3f}/{int(instance_type)}/{part}/{run}"

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import inf
 
+from msgspec import to_builtins
+
 from rules.findings import AlertKey, Facts, Finding
 from rules.memory import Memory
 from rules.model import MINUTE, Changes
@@ -61,7 +63,7 @@ class Health:
         gone = self._standing - findings.keys()
         if gone or len(findings) != len(self._standing):
             self._standing = set(findings)
-            self._memory.put("health/standing", sorted(map(list, self._standing)) or None)
+            self._memory.put("health/standing", to_builtins(sorted(self._standing)) or None)
         return [*findings.values(), *map(Finding, sorted(gone))]
 
     def _of(self, name: str, source: SourceState) -> Iterator[Finding]:

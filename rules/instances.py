@@ -37,9 +37,9 @@ class Instances(Table):
         self.stated_upstream: dict[int, tuple[InstanceKey, ...]] = {}
 
     def load(self, nodes: Rows, records: Records, zone: ZoneInfo) -> Rows:
-        """New rows for stored instances."""
+        """New rows for stored instances. Call `list_by_node` once all are in."""
         keys, column = records.keys, self.column
-        rows = self.add(nodes, keys.scheduled, days_of(keys.scheduled, zone), keys)
+        rows = self._add_unlisted(nodes, keys.scheduled, days_of(keys.scheduled, zone), keys)
         column("status")[rows], column("derived")[rows] = records.status, records.status == PENDING.value
         column("changed")[rows], column("watched_until")[rows] = records.changed, records.watched_until
         self.set_attempts(rows, records.tries, records.latest, records.earlier)

@@ -1,11 +1,12 @@
 """Judging the instances that a tick changed, or whose deadline has come, by the rules that watch them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from rules.findings import AlertKey, Finding, instance_alert_keys
+from rules.findings import AlertKey, Finding, scope_of
 from rules.instances import Instances
 from rules.model import DONE, FROZEN, RUNNING, InstanceKey
 from rules.snapshot import Snapshot
@@ -33,23 +34,22 @@ class InstanceJudge:
         for name in self.alerted.keys() - rules.keys():
             del self.alerted[name]
 
-    def evaluate(self, edited: Collection[str], reselected: Collection[int]) -> list[Finding]:
-        """`reselected` are the nodes whose rules have changed."""
+    def evaluate(self, edited: Collection[str], reselected: Collection[int]) -> Iterator[list[Finding]]:
+        """A group at a time. `reselected` are the nodes whose rules have changed."""
         if not (todo := self._rows_to_judge(reselected)):
-            return []
-        rows, findings = self._snapshot.instances, []
+            return
+        rows = self._snapshot.instances
         unwatched = {name: alerted & todo for name, alerted in self.alerted.items() if not alerted.isdisjoint(todo)}
         for alike in self._in_alike_groups(todo):
             first = alike[0]
             for rule in self._rules_of_node.get(rows.node[first], ()):
                 if (rows.tries[first] or rule.judges_untried) and sees(rule, rows, first):
                     faults, sound = self._judge(rule, alike)
-                    findings += self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in edited)
+                    yield self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in edited)
                     if rule.name in unwatched:
                         unwatched[rule.name].difference_update(alike)
         for name, lost in unwatched.items():  # that a rule no longer watches an instance is no recovery
-            findings += self._end(self._rules[name], sorted(lost), quietly=True)
-        return findings
+            yield self._end(self._rules[name], sorted(lost), quietly=True)
 
     def _rows_to_judge(self, reselected: Collection[int]) -> set[int]:
         snapshot, rows = self._snapshot, self._snapshot.instances
@@ -59,9 +59,9 @@ class InstanceJudge:
         # A done instance that has not changed has nothing new to say, whichever rules now watch it.
         reshaped = filter(self._reads_siblings, snapshot.delta.reshaped) if self._any_reads_siblings else ()
         status = rows.status
-        todo.update(row for node in (*reselected, *reshaped) for row in rows.of_node(node) if status[row] < DONE)
+        todo.update(row for node in reshaped for row in rows.of_node(node) if status[row] < DONE)
         if reselected:
-            todo.update(*self.alerted.values())
+            todo.update(rows.unfinished(reselected), *self.alerted.values())
         # On stale data nothing opens and nothing ends, so those rows wait for their source.
         if snapshot.delta.recovered:
             todo, self._on_stale_data = todo | self._on_stale_data, set()
@@ -78,18 +78,20 @@ class InstanceJudge:
         """Rows that share their source, and all that decides which rules see them."""
         column, rows = self._snapshot.instances.column, np.sort(np.fromiter(chosen, np.intp, len(chosen)))
         rows = rows[column("status")[rows] > 0]
-        nodes = column("node")[rows].tolist()
-        traits = zip(
-            map(id, map(self._rules_of_node.get, nodes)),
-            map(self._snapshot.graph.source.__getitem__, nodes),
-            (column("day")[rows] * 4 + column("type")[rows]).tolist(),
-            np.where(column("planned")[rows], -column("status")[rows], column("tries")[rows] > 0).tolist(),
-            strict=True,
+        nodes, of_row = np.unique(column("node")[rows], return_inverse=True)
+        rules_of, source_of = self._rules_of_node, self._snapshot.graph.source
+        traits = np.array(
+            [
+                np.array([id(rules_of.get(node)) for node in nodes.data])[of_row],
+                np.array([hash(source_of[node]) for node in nodes.data])[of_row],
+                column("day")[rows] * 4 + column("type")[rows],
+                np.where(column("planned")[rows], -column("status")[rows], column("tries")[rows] > 0),
+            ]
         )
-        groups = defaultdict[object, list[int]](list)
-        for row, shared in zip(rows.tolist(), traits, strict=True):
-            groups[shared].append(row)
-        return groups.values()
+        in_order = np.lexsort(traits)
+        cuts = np.flatnonzero(np.diff(traits[:, in_order]).any(0)) + 1
+        listed = rows[in_order].tolist()
+        return sorted(listed[start:end] for start, end in pairwise([0, *cuts.tolist(), len(listed)]) if start < end)
 
     def _judge(self, rule: InstanceRule, alike: list[int]) -> tuple[dict[int, Fault], list[int]]:
         """The rows with a fault, and those that had an alert and have none."""
@@ -133,5 +135,7 @@ class InstanceJudge:
         return [Finding(key, instance=instance, quietly=quietly) for key, instance in zip(*keys, strict=True)]
 
     def _keys(self, rule: Rule, rows: Collection[int]) -> tuple[list[AlertKey], list[InstanceKey]]:
+        name, kind = rule.name, rule.trigger
         instances = self._snapshot.keys(np.fromiter(rows, np.intp, len(rows))).each()
-        return instance_alert_keys(rule.name, rule.trigger, instances), instances
+        keys = [AlertKey(name, kind, it.node, scope_of(it.scheduled_at, it.run, it.type, it.part)) for it in instances]
+        return keys, instances

@@ -1,7 +1,7 @@
 """The words that sources, rules and the store share. Times are seconds since the epoch, durations seconds."""
 
 from enum import IntEnum
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -97,7 +97,7 @@ class Edge(Struct, frozen=True, omit_defaults=True, gc=False):
         return bool(self.offset or self.lag)
 
 
-class InstanceKey(NamedTuple):
+class InstanceKey(Struct, frozen=True, order=True, array_like=True, gc=False):
     node: str
     scheduled_at: float
     run: str = ""

@@ -5,7 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rules.graph import Graph
 from rules.instances import Instances
-from rules.model import DONE, FAILED, NO_ROW, Edge
+from rules.model import DONE, FAILED, NO_ROW, Edge, Status
+
+_ANY = frozenset(map(int, Status))
+_UNFINISHED = frozenset(status for status in _ANY if status < DONE)
+_NOT_OVER = _UNFINISHED - {FAILED}
 
 
 class Pairing:
@@ -14,23 +18,12 @@ class Pairing:
 
     def upstream(self, row: int) -> Iterator[int]:
         """The rows that `row` waits for, done or not."""
-        graph, instances = self._graph, self._instances
-        stated: set[int] = set()
-        for key in instances.stated_upstream.get(row, ()):
-            parent = graph.find(key.node)
-            if parent is not None and (found := instances.find(parent, key)) != NO_ROW:
-                stated.add(parent)
-                yield found
-        for parent, edge in graph.parents[instances.node[row]]:
-            if parent not in stated:
-                yield from self._along(edge, parent, row)
+        return self._above(row, _ANY)
 
     def unfinished_upstream(self, row: int) -> Iterator[int]:
         """The rows that hold `row` back."""
-        status, node = self._instances.status, self._graph.nodes[self._instances.node[row]]
-        for other in self.upstream(row):
-            if status[other] < DONE and not (node.runs_after_failure and status[other] == FAILED):
-                yield other
+        runs_after_failure = self._graph.nodes[self._instances.node[row]].runs_after_failure
+        return self._above(row, _NOT_OVER if runs_after_failure else _UNFINISHED)
 
     def downstream(self, row: int) -> Iterator[int]:
         """The rows that wait for `row`."""
@@ -50,17 +43,31 @@ class Pairing:
                 if row in awaited:
                     yield other
 
+    def _above(self, row: int, statuses: frozenset[int]) -> Iterator[int]:
+        graph, instances, status = self._graph, self._instances, self._instances.status
+        stated: set[int] = set()
+        for key in instances.stated_upstream.get(row, ()):
+            parent = graph.find(key.node)
+            if parent is not None and (found := instances.find(parent, key)) != NO_ROW:
+                stated.add(parent)
+                if status[found] in statuses:
+                    yield found
+        for parent, edge in graph.parents[instances.node[row]]:
+            if parent not in stated:
+                for found in self._along(edge, parent, row):
+                    if status[found] in statuses:
+                        yield found
+
     def _along(self, edge: Edge, parent: int, row: int) -> Sequence[int]:
         instances = self._instances
-        scheduled, instance_type = instances.scheduled[row], instances.type[row]
         if edge.offset:
-            return instances.latest_before(parent, scheduled, instance_type)
+            return instances.latest_before(parent, instances.scheduled[row], instances.type[row])
         if edge.lag is not None:
-            return instances.latest_before(parent, scheduled - edge.lag, instance_type, inclusive=True)
-        node, run = instances.node[row], instances.run[row]
-        if run and self._same_workflow(node, parent):
-            runs = instances.run
-            same_time = [other for other in instances.at(parent, scheduled) if runs[other] == run]
+            moment = instances.scheduled[row] - edge.lag
+            return instances.latest_before(parent, moment, instances.type[row], inclusive=True)
+        runs = instances.run
+        if (run := runs[row]) and self._same_workflow(instances.node[row], parent):
+            same_time = [other for other in instances.at(parent, instances.scheduled[row]) if runs[other] == run]
             return same_time or [other for other in instances.of_node(parent) if runs[other] == run]
         return self._within_day(row, parent)
 
@@ -71,7 +78,8 @@ class Pairing:
     def _within_day(self, row: int, parent: int) -> Sequence[int]:
         instances = self._instances
         day, instance_type, scheduled = instances.day[row], instances.type[row], instances.scheduled
-        _, _, candidates, theirs = instances.runs_on(parent, day, instance_type)
+        runs = instances.runs_on(parent, day, instance_type)
+        candidates, theirs = runs.rows, runs.times
         if len(theirs) <= 1:
             return candidates
         ours = instances.runs_on(instances.node[row], day, instance_type).times

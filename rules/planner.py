@@ -5,8 +5,8 @@ their numbers and their pairs.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, filterfalse
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from math import inf
 from typing import Protocol
 
@@ -136,16 +136,14 @@ class Planner:
         return times_on(spec.schedule, day, self._snapshot.zone)
 
     def _replan(self, node: int, last_day: int) -> list[float]:
-        """The times that the node promises and its source has not created. Its plans for any others are removed."""
+        """The times that the node promises. Its plans for any others are removed."""
         snapshot, rows, spec = self._snapshot, self._snapshot.instances, self._snapshot.graph.nodes[node]
         if not snapshot.graph.exists[node] or (spec.schedule is None and node not in self._runs_a_day):
             return []
-        is_admitted = self._admit(node, len(self._times(node, last_day)))
+        wanted = self._promised(node, last_day) if self._admit(node, len(self._times(node, last_day))) else []
         own, planned, types, scheduled = rows.of_node(node), rows.planned, rows.type, rows.scheduled
-        created = {scheduled[row] for row in own if not planned[row] and types[row] == PERIODIC}
-        wanted = list(self._promised(node, last_day, created)) if is_admitted else []
-        if plans := [row for row in own if planned[row]]:
-            times = created.union(wanted)
+        if plans := list(filter(planned.__getitem__, own)):
+            times = {*wanted, *(scheduled[row] for row in own if not planned[row] and types[row] == PERIODIC)}
             flipped = {row for row in plans if rows.status[row] < DONE and (rows.status[row] == FROZEN) != spec.paused}
             snapshot.remove([row for row in plans if scheduled[row] not in times or row in flipped])
         return wanted
@@ -159,17 +157,19 @@ class Planner:
         self._total_a_day += runs_a_day
         return True
 
-    def _promised(self, node: int, last_day: int, created: set[float]) -> Iterator[float]:
+    def _promised(self, node: int, last_day: int) -> list[float]:
         """The times of the watched days since watching began, and earlier ones that had a deadline still to come."""
         snapshot, source, zone = self._snapshot, self._snapshot.source_of(node), self._snapshot.zone
         judged_until = max(source.read_before, snapshot.now - LONGEST_LOOK_BACK)
         watched_from = max(source.since, judged_until - WATCH_WINDOW)
         first_whole_day = day_of(watched_from, zone)
         start = self._starts().get(snapshot.graph.nodes[node].name, -inf)
-        for day in range(day_of(judged_until - min(self.look_back, LONGEST_LOOK_BACK), zone), last_day + 1):
-            for time in filterfalse(created.__contains__, self._times(node, day)):
-                if time >= start and (day >= first_whole_day or self._is_due_after(watched_from, node, time, day)):
-                    yield time
+        return [
+            time
+            for day in range(day_of(judged_until - min(self.look_back, LONGEST_LOOK_BACK), zone), last_day + 1)
+            for time in self._times(node, day)
+            if time >= start and (day >= first_whole_day or self._is_due_after(watched_from, node, time, day))
+        ]
 
     def _is_due_after(self, moment: float, node: int, time: float, day: int) -> bool:
         return any((watch.latest_deadline(node, time, day) or 0) > moment for watch in (self._rules, self._baselines))
@@ -177,11 +177,12 @@ class Planner:
     def _add(self, wanted: Mapping[int, Sequence[float]]) -> None:
         """Plan each of a node's times that has no instance."""
         rows, nodes, backdated = self._snapshot.instances, [], []
+        scheduled, types = rows.scheduled, rows.type
         times: list[float] = []
         for node, promised in wanted.items():
             own = rows.of_node(node)
-            if promised and own and promised[0] <= rows.scheduled[own[-1]]:
-                known = {rows.scheduled[row] for row in own if rows.type[row] == PERIODIC}
+            if promised and own and promised[0] <= scheduled[own[-1]]:
+                known = {scheduled[row] for row in own if types[row] == PERIODIC}
                 if promised := [time for time in promised if time not in known]:
                     backdated += [node] * (promised[0] < max(known, default=-inf))
             nodes += [node] * len(promised)

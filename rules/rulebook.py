@@ -1,6 +1,7 @@
 """The rules in force: which nodes each watches, and what they find."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,8 +72,13 @@ class Rulebook:
         rules = (rule for rule in self._instance_rules.get(node, ()) if rule.watches_day(day))
         return max(filter(None, (rule.latest_deadline(spec, scheduled, day, zone) for rule in rules)), default=None)
 
-    def evaluate(self) -> list[Finding]:
-        findings = self._judge.evaluate(self._edited, self._reselected)
+    def evaluate(self) -> Iterator[Finding]:
+        """They are judged as they are taken, so that a storm's findings never all exist at once. Take them all."""
+        return chain.from_iterable(self._judge_all())
+
+    def _judge_all(self) -> Iterator[list[Finding]]:
+        yield from self._judge.evaluate(self._edited, self._reselected)
+        findings: list[Finding] = []
         if self._selections:
             self.census.begin()
         for name, (rule, nodes) in self._selections.items():
@@ -83,7 +89,7 @@ class Rulebook:
             except Exception as error:
                 self._snapshot.mishaps.note(f'rule "{rule.name}"', error)
         self._edited, self._rematched, self._reselected = set(), set(), set()
-        return findings
+        yield findings
 
     def _select(self, rule: Rule, index: NodeIndex) -> set[int]:
         chosen = index.select(rule)

@@ -61,6 +61,7 @@ class Snapshot:
         self.delta = Delta()
         self.aside: Aside = lambda job: job()  # only once `settle` has been called
         self._waiting = Waiting(self.graph, self.instances, self.pairing)
+        self._restored: list[Rows] = []
 
     def node(self, row: int) -> Node:
         return self.graph.nodes[self.instances.node[row]]
@@ -148,15 +149,11 @@ class Snapshot:
         changes.restored, changes.added, changes.sources = set(changes.nodes), set(), set()
         self.usage = {sample.group: sample for sample in usage}
 
-    def restore(self, records: Iterable[Instance]) -> None:
-        """Take back stored instances. Those of nodes that no longer exist are left out."""
-        kept = Records.of(list(records))
-        nodes = np.fromiter(map(self.graph.ids.get, kept.keys.node.tolist(), repeat(-1)), np.intp, len(kept))
+    def restore(self, records: Records) -> None:
+        """Take back stored instances, but for those of nodes that no longer exist. They show from the next `begin`."""
+        nodes = np.fromiter(map(self.graph.ids.get, records.keys.node.tolist(), repeat(-1)), np.intp, len(records))
         exists = np.frombuffer(self.graph.exists + b"\0", np.bool_)[nodes]
-        nodes, kept = nodes[exists], kept.where(exists)
-        added = self.instances.load(nodes, kept, self.zone)
-        self.delta.changed.update(added[self.instances.column("status")[added] < DONE].tolist())
-        self.delta.reshape(nodes, np.zeros_like(nodes))
+        self._restored.append(self.instances.load(nodes[exists], records.where(exists), self.zone))
 
     def set_zone(self, zone: ZoneInfo) -> None:
         """Another zone cuts the days elsewhere."""
@@ -170,6 +167,8 @@ class Snapshot:
 
     def begin(self, now: float) -> None:
         self.now = now
+        if self._restored:
+            self._take_in_restored()
         for source in self.sources.values():
             source.begin(now)
 
@@ -179,6 +178,7 @@ class Snapshot:
         if changes.nodes or changes.edges or changes.whole_graph:
             graph.put_nodes(changes.source, changes.nodes, delta.graph, whole=changes.whole_graph)
             graph.put_edges(changes.source, changes.edges, delta.graph, whole=changes.whole_graph)
+            self.instances.make_room(len(graph.nodes))
             self._drop_rows_of([node for node in delta.graph.nodes if not graph.exists[node]])
         if changes.reports or changes.columns:
             self._merge(changes)
@@ -238,6 +238,14 @@ class Snapshot:
         """End the tick. What is changed from here on belongs to the next."""
         delta, self.delta = self.delta, Delta()
         return delta
+
+    def _take_in_restored(self) -> None:
+        """All at once, since each batch holds a row or two of very many nodes."""
+        rows, column, self._restored = np.concatenate(self._restored), self.instances.column, []
+        self.instances.list_by_node(rows)
+        self.delta.changed.update(rows[column("status")[rows] < DONE].tolist())
+        nodes = np.flatnonzero(np.bincount(column("node")[rows]))
+        self.delta.reshape(nodes, np.zeros_like(nodes), unsettles=False)
 
     def _drop_rows_of(self, gone: list[int]) -> None:
         """What a node finished before it went is history, and stays in the store."""

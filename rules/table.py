@@ -7,14 +7,14 @@ Adding rows may replace the columns, and a removed row's number is used again.
 import sys
 from array import array
 from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 from math import inf, nan
-from typing import Any, NamedTuple
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from rules.calendar import day_of
@@ -49,7 +49,7 @@ _COLUMNS: dict[str, tuple[str, float]] = {
 }
 
 
-class DayRuns(NamedTuple):
+class DayRuns(Struct, gc=False):
     """A node's instances of one day and type."""
 
     day: int
@@ -79,12 +79,13 @@ class Table:
 
     def __init__(self) -> None:
         self._arrays: dict[str, NDArray[Any]] = {}
+        self._used: dict[str, NDArray[Any]] = {}
         self._grow(0)
         self._used = dict(self._arrays)
         self.run: list[str] = []
         self.attempt_id: list[str] = []
         self._last_scheduled: Times = np.empty(0)  # by node
-        self._by_node: defaultdict[int, array[int]] = defaultdict(partial(array, "i"))
+        self._by_node: list[array[int]] = []
         self._last_asked: dict[int, DayRuns] = {}  # by node: pairing asks for the same day again and again
         self._free: list[int] = []
 
@@ -95,14 +96,18 @@ class Table:
         """A column, cut to the rows that have ever been used."""
         return self._used[name]
 
-    def unfinished(self) -> list[int]:
+    def unfinished(self, nodes: Collection[int] | None = None) -> list[int]:
+        """Of these nodes, or of all."""
         status = self.column("status")
-        rows: list[int] = np.flatnonzero((status > 0) & (status < DONE)).tolist()
-        return rows
+        rows = np.flatnonzero((status > 0) & (status < DONE))
+        if nodes is not None:
+            rows = rows[np.isin(self.column("node")[rows], list(nodes))]
+        listed: list[int] = rows.tolist()
+        return listed
 
     def of_node(self, node: int) -> Sequence[int]:
         """In order of scheduled time."""
-        return self._by_node.get(node, _NO_ROWS)
+        return self._by_node[node] if node < len(self._by_node) else _NO_ROWS
 
     def on_day(self, node: int, day: int, instance_type: int) -> list[int]:
         rows, day_of, types = self.of_node(node), self.day.__getitem__, self.type
@@ -123,7 +128,7 @@ class Table:
         self._last_asked.clear()
 
     def at(self, node: int, scheduled: float) -> Sequence[int]:
-        rows = self._by_node.get(node)
+        rows = self.of_node(node)
         if not rows or self.scheduled[rows[-1]] < scheduled:
             return _NO_ROWS
         time_of = self.scheduled.__getitem__
@@ -146,32 +151,44 @@ class Table:
         return bisect_right(self.runs_on(self.node[row], self.day[row], self.type[row]).times, self.scheduled[row])
 
     def find(self, node: int, key: InstanceKey) -> int:
-        _, scheduled, run, instance_type, part = key
-        for row in self.at(node, scheduled):
-            if self.part[row] == part and self.run[row] == run and self.type[row] == instance_type:
+        for row in self.at(node, key.scheduled_at):
+            if self.part[row] == key.part and self.run[row] == key.run and self.type[row] == key.type:
                 return row
         return NO_ROW
 
     def last_scheduled(self, nodes: Rows) -> Times:
         """For each node, a time that none of its rows is scheduled after."""
-        if (more := nodes.max(initial=0) + 1 - len(self._last_scheduled)) > 0:
-            self._last_scheduled = np.append(self._last_scheduled, np.full(more + len(self._last_scheduled), -inf))
+        self.make_room(int(nodes.max(initial=0)) + 1)
         return self._last_scheduled[nodes]
+
+    def make_room(self, nodes: int) -> None:
+        if (more := nodes - len(self._by_node)) > 0:
+            self._by_node += [array("i") for _ in range(more)]
+            self._last_scheduled = np.append(self._last_scheduled, np.full(more, -inf))
 
     def add(self, nodes: Rows, scheduled: Times, days: ArrayLike, keys: Keys | None = None) -> Rows:
         """New rows that are `pending`, with no attempt. Without `keys` they are plans."""
-        rows, column = self._take_rows(len(nodes)), self.column
-        column("node")[rows], column("scheduled")[rows], column("day")[rows] = nodes, scheduled, days
-        column("status")[rows], column("derived")[rows] = PENDING.value, True
-        column("watched_until")[rows] = scheduled + WATCH_WINDOW
-        if keys is None:
-            column("type")[rows], column("planned")[rows] = PERIODIC.value, True
-        else:
-            column("type")[rows], column("part")[rows] = keys.type, keys.part
-            for row, run in pairs(rows, keys.run):
-                self.run[row] = sys.intern(run)
-        self._index(nodes, rows, scheduled)
+        rows = self._add_unlisted(nodes, scheduled, days, keys)
+        self.list_by_node(rows)
         return rows
+
+    def list_by_node(self, rows: Rows) -> None:
+        """Let these rows be found from their nodes."""
+        nodes, scheduled = self.column("node")[rows], self.column("scheduled")[rows]
+        in_order = np.lexsort((scheduled, nodes))
+        nodes, rows, scheduled = nodes[in_order], rows[in_order], scheduled[in_order]
+        is_last, by_node, time_of = scheduled >= self.last_scheduled(nodes), self._by_node, self.scheduled.__getitem__
+        for node, row in zip(nodes[~is_last].tolist(), rows[~is_last].tolist(), strict=True):
+            insort(by_node[node], row, key=time_of)
+        np.maximum.at(self._last_scheduled, nodes, scheduled)
+        for node in self._last_asked.keys() & nodes.data if self._last_asked else ():
+            del self._last_asked[node]
+        # The rest go at the end, all of a node's at once.
+        nodes, packed = nodes[is_last], rows[is_last].astype(np.intc)
+        starts = np.flatnonzero(np.diff(nodes, prepend=-1))
+        cuts, listed = [*(starts * packed.itemsize).tolist(), None], packed.tobytes()
+        for node, (start, end) in zip(nodes[starts].tolist(), pairwise(cuts), strict=True):
+            by_node[node].frombytes(listed[start:end])
 
     def remove(self, rows: Sequence[int]) -> None:
         gone = set(rows)
@@ -187,17 +204,18 @@ class Table:
             self.run[row] = self.attempt_id[row] = ""
         self._free += sorted(gone, reverse=True)
 
-    def _index(self, nodes: Rows, rows: Rows, scheduled: Times) -> None:
-        in_time, by_node, time_of = np.argsort(scheduled, kind="stable"), self._by_node, self.scheduled.__getitem__
-        nodes, rows, scheduled = nodes[in_time], rows[in_time], scheduled[in_time]
-        is_last = scheduled >= self.last_scheduled(nodes)
-        for node, row in zip(nodes[~is_last].tolist(), rows[~is_last].tolist(), strict=True):
-            insort(by_node[node], row, key=time_of)
-        for node, row in zip(nodes[is_last].tolist(), rows[is_last].tolist(), strict=True):
-            by_node[node].append(row)
-        np.maximum.at(self._last_scheduled, nodes, scheduled)
-        for node in self._last_asked.keys() & nodes.tolist() if self._last_asked else ():
-            del self._last_asked[node]
+    def _add_unlisted(self, nodes: Rows, scheduled: Times, days: ArrayLike, keys: Keys | None) -> Rows:
+        rows, column = self._take_rows(len(nodes)), self.column
+        column("node")[rows], column("scheduled")[rows], column("day")[rows] = nodes, scheduled, days
+        column("status")[rows], column("derived")[rows] = PENDING.value, True
+        column("watched_until")[rows] = scheduled + WATCH_WINDOW
+        if keys is None:
+            column("type")[rows], column("planned")[rows] = PERIODIC.value, True
+        else:
+            column("type")[rows], column("part")[rows] = keys.type, keys.part
+            for row, run in pairs(rows, keys.run):
+                self.run[row] = sys.intern(run)
+        return rows
 
     def _take_rows(self, count: int) -> Rows:
         reused = self._free[: -count - 1 : -1]
@@ -206,20 +224,23 @@ class Table:
         self.run += [""] * more
         self.attempt_id += [""] * more
         if len(self.run) > len(self.node):
-            self._grow(max(_FIRST_CAPACITY, len(self.run) * 3 // 2))
+            self._grow(max(_FIRST_CAPACITY, 3 * len(self.run)))
         if more:
             self._used = {name: whole[: first + more] for name, whole in self._arrays.items()}
+            for name, (_, blank) in _COLUMNS.items():
+                self._used[name][first:] = blank
         return np.concatenate([np.array(reused, np.intp), np.arange(first, first + more)])
 
     def _grow(self, capacity: int) -> None:
-        for name, (kind, blank) in _COLUMNS.items():
-            grown, old = np.full(capacity, blank, kind), self._arrays.get(name, ())
+        """Room that is never written to takes no memory."""
+        for name, (kind, _) in _COLUMNS.items():
+            grown, old = np.zeros(capacity, kind), self._used.get(name, ())
             grown[: len(old)] = old
             self._arrays[name] = grown
             setattr(self, name, grown.data)
 
 
 def days_of(moments: Times, zone: ZoneInfo) -> NDArray[np.int32]:
-    each = moments.tolist()
-    days = {moment: day_of(moment, zone) for moment in set(each)}
-    return np.fromiter(map(days.__getitem__, each), np.int32, len(each))
+    distinct = np.unique(moments)
+    days = np.array([day_of(moment, zone) for moment in distinct.tolist()], np.int32)
+    return days[distinct.searchsorted(moments)]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from rules.delta import Delta
 from rules.graph import Graph
 from rules.instances import Instances
@@ -19,9 +21,11 @@ class Waiting:
         """Only where it may have changed."""
         rows = self._instances
         todo = self._may_have_moved(delta).union(delta.changed, self._start_times.pop_due(now))
-        derived, status = rows.derived, rows.status
-        for row in todo:
-            if derived[row] and (new := self._status(row, now)) != status[row]:
+        listed, status = np.fromiter(todo, np.intp, len(todo)), rows.status
+        listed = listed[rows.column("derived")[listed] > 0]
+        # Pairing is quickest when it is asked about one day of a node at a time.
+        for row in listed[np.lexsort((rows.column("node")[listed], rows.column("day")[listed]))].tolist():
+            if (new := self._status(row, now)) != status[row]:
                 status[row] = new
                 delta.changed.add(row)
 
@@ -56,7 +60,8 @@ class Waiting:
             for child in children[node]:
                 if day < first_days.get(child, day + 1):
                     first_days[child] = day
-        return first_days | dict.fromkeys(delta.graph.rewired | delta.graph.nodes, 0)
+        # All that a restored node has unfinished is among the changed rows.
+        return first_days | dict.fromkeys((delta.graph.rewired | delta.graph.nodes) - delta.graph.restored, 0)
 
     def _below(self, row: int) -> Iterator[int]:
         rows = self._instances

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
@@ -13,12 +14,11 @@ from monitor.daemon.apart import Apart
 from monitor.daemon.glances import Glances
 from monitor.engine import Engine
 from monitor.errors import UnavailableError
-from monitor.outcome import Command, Saved
+from monitor.outcome import Command
 from monitor.store import saved
 from monitor.store.database import Store
-from monitor.store.records import INSTANCES
 from monitor.store.ticks import Tick
-from rules.model import Changes, Edge, Instance, InstanceKey, Node
+from rules.model import Changes, Edge, InstanceKey, Node
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +40,19 @@ class Worker:
         """Build the engine as it was after the last committed tick."""
         self._config = config
         state = None if ticked_at is None else await saved.state(store, ticked_at)
-        self._engine = engine = await self._call(lambda: Engine(config, state, self._apart.submit))
-        engine.snapshot.aside = self._glances.aside
-        if state is not None and ticked_at is not None:
-            await self._restore(engine, store, state, ticked_at)
+        built = self._thread.submit(Engine, config, state, self._apart.submit)
+        count = 0
+        if ticked_at is not None:  # the database starts on the instances while the engine is being built
+            batches = saved.watched_instances(store, ticked_at)
+            count = await self._pour(batches, lambda records: built.result().restore(records), ahead=4)
+        self._engine = await asyncio.wrap_future(built)
+        self._engine.snapshot.aside = self._glances.aside
+        if state is not None:
+            await self._call(self._engine.baselines.history.await_past)
+            if count <= MANY_INSTANCES:
+                await self.load_history(store)
+            nodes = sum(len(nodes) for nodes, _ in state.graphs.values())
+            log.info("restored %d nodes, %d instances and %d alerts", nodes, count, len(state.alerts))
 
     async def load_history(self, store: Store) -> None:
         """Give the forecast its past, unless it has it. Ticks may go on meanwhile."""
@@ -98,28 +107,17 @@ class Worker:
             raise UnavailableError("this daemon has stopped evaluating: try again")
         return asyncio.get_running_loop().run_in_executor(self._thread, job)
 
-    async def _restore(self, engine: Engine, store: Store, state: Saved, ticked_at: float) -> None:
-        count = await self._pour(saved.watched_instances(store, ticked_at), engine.restore)
-        await self._call(engine.baselines.history.await_past)
-        if count <= MANY_INSTANCES:
-            await self.load_history(store)
-        nodes = sum(len(nodes) for nodes, _ in state.graphs.values())
-        log.info("restored %d nodes, %d instances and %d alerts", nodes, count, len(state.alerts))
+    async def _pour[T: Sized](self, batches: saved.Batches[T], take: Callable[[T], None], ahead: int = 1) -> int:
+        """The database reads so many batches `ahead` of the engine. Returns how many instances there were."""
 
-    async def _pour(self, batches: AsyncGenerator[list[bytes]], take: Callable[[list[Instance]], None]) -> int:
-        """The database reads the next batch while the engine takes this one."""
-
-        def decode_and_take(records: list[bytes]) -> None:
+        def decode_and_take(decode: Callable[[], T]) -> int:
             with garbage.paused():
-                take(INSTANCES.many(records))
+                take(instances := decode())
+                return len(instances)
 
-        count, taking = 0, None
+        count, taking = 0, deque[asyncio.Future[int]]()
         async with aclosing(batches):
-            async for records in batches:
-                if taking:
-                    await taking
-                taking = self._call(partial(decode_and_take, records))
-                count += len(records)
-        if taking:
-            await taking
-        return count
+            async for decode in batches:
+                count += await taking.popleft() if len(taking) == ahead else 0
+                taking.append(self._call(partial(decode_and_take, decode)))
+        return count + sum(await asyncio.gather(*taking))

@@ -84,7 +84,7 @@ class Export:
 
     def _instances(self, instances: list[Instance]) -> None:
         for instance in instances:
-            node, scheduled = instance.key[:2]
+            node, scheduled = instance.key.node, instance.key.scheduled_at
             first, last = self._spans.get(node, (inf, -inf))
             self._spans[node] = min(first, scheduled), max(last, scheduled)
         self._writer.instances(instances, self.since)

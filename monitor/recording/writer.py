@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from zoneinfo import ZoneInfo
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from monitor.recording import cells
 from monitor.recording.cells import guarded
@@ -51,7 +51,7 @@ class Writer:
         """One that was scheduled before `since` is hidden until then, so that a replay starts there."""
         rows, time = list[tuple[object, ...]](), self._time
         for instance in instances:
-            (node, scheduled, run, kind, part), attempts = instance.key, _attempts_that_show(instance)
+            (node, scheduled, run, kind, part), attempts = astuple(instance.key), _attempts_that_show(instance)
             known = since if scheduled < since else None
             if kind is not PERIODIC:  # its scheduled time is that of its data, not of its making
                 known = max(since, attempts[0].began_at or instance.changed_at)
@@ -97,7 +97,7 @@ class Writer:
         return f"{clock}{seconds:02}.{micros:06}{offset}" if micros else f"{clock}{seconds:02}{offset}"
 
     def _waits_for(self, upstream: Iterable[InstanceKey]) -> str:
-        listed = [(node, self._time(at), run, str(kind), part) for node, at, run, kind, part in upstream]
+        listed = [(it.node, self._time(it.scheduled_at), it.run, str(it.type), it.part) for it in upstream]
         return msgspec.json.encode(listed).decode()
 
     def _node_row(self, node: Node) -> tuple[object, ...]:

@@ -22,7 +22,7 @@ class Renaming:
         return name and self._rename(name)
 
     def key(self, key: InstanceKey) -> InstanceKey:
-        return key._replace(node=self.name(key.node))
+        return replace(key, node=self.name(key.node))
 
     def target(self, target: Target) -> Target:
         return Target(self.key(target.key), target.attempt, self.name(target.workflow))

@@ -65,7 +65,7 @@ def entries_of(outcome: Outcome) -> list[Entry]:
         items = list(outcome.memory.items()) if kind == "memory" else getattr(outcome, kind)
         if items:
             for chunk in records.chunks(items):
-                entries.append(Entry(kind, len(chunk), zstd.compress(records.pack(chunk), level=1)))
+                entries.append(Entry(kind, len(chunk), records.squeeze(chunk)))
     return entries
 
 

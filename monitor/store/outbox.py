@@ -22,8 +22,9 @@ Holds = Mapping[str, float]  # until when a silence holds each alert
 _LARGE_BODY = 10 * LARGE  # bytes, compressed
 _SEPARATOR = "\x1f"
 _PRUNED_AT_ONCE = 200
-_PARTS = msgspec.msgpack.Decoder(tuple[Message, list[msgspec.Raw], list[msgspec.Raw]])
+_PARTS = msgspec.msgpack.Decoder(tuple[Message, list[bytes], list[bytes]])
 _ALERTS = msgspec.msgpack.Decoder(list[MessageAlert], strict=False)
+_FACTS = MessageAlert.__struct_fields__.index("facts")
 _CAUSES = msgspec.msgpack.Decoder(list[Cause], strict=False)
 
 # Every statement that writes a Content takes it as its first nine arguments.
@@ -103,41 +104,38 @@ def unpack_holds(packed: bytes | None) -> dict[str, float]:
 async def content_of(message: Message, holds: Holds) -> Content:
     def work() -> Content:
         alerts = message.alerts
-        ids, rules = [alert.id for alert in alerts], list(dict.fromkeys(alert.rule for alert in alerts))
-        joined = _SEPARATOR.join(ids), _SEPARATOR.join([str(alert.send) for alert in alerts])
+        ids, rules = [alert.id for alert in alerts], list(dict.fromkeys([alert.rule for alert in alerts]))
+        joined = _SEPARATOR.join(ids), _SEPARATOR.join([f"{alert.send}" for alert in alerts])
         return Content(message.at, len(ids), message.people, rules, *joined, _pack(message), *_hold_columns(ids, holds))
 
     return await off_loop(message, work)
 
 
 def _pack(message: Message) -> bytes:
-    def slices(items: Sequence[object]) -> list[msgspec.Raw]:
-        return [msgspec.Raw(records.pack(chunk)) for chunk in records.chunks(items)]
-
-    bare = msgspec.Raw(records.pack(msgspec.structs.replace(message, alerts=[], causes=[])))
-    return zstd.compress(msgspec.msgpack.encode((bare, slices(message.alerts), slices(message.causes))), level=1)
+    alerts, causes = (list(map(records.squeeze, records.chunks(each))) for each in (message.alerts, message.causes))
+    return records.pack((msgspec.structs.replace(message, alerts=[], causes=[]), alerts, causes))
 
 
 async def unpack(body: bytes) -> Message:
     def work() -> Message:
-        message, alerts, causes = _PARTS.decode(zstd.decompress(body))
+        message, alerts, causes = _PARTS.decode(body)
         for part in alerts:
-            message.alerts += _readable_alerts(part)
+            message.alerts += _readable_alerts(zstd.decompress(part))
         for part in causes:
             with suppress(msgspec.ValidationError):  # the page matters more than its causes
-                message.causes += _CAUSES.decode(part)
+                message.causes += _CAUSES.decode(zstd.decompress(part))
         return message
 
     return await asyncio.to_thread(work) if len(body) > _LARGE_BODY else work()
 
 
-def _readable_alerts(part: msgspec.Raw) -> list[MessageAlert]:
+def _readable_alerts(part: bytes) -> list[MessageAlert]:
     """Facts that cannot be read back, such as another version's, are left out, and the alerts still go."""
     try:
         return _ALERTS.decode(part)
     except msgspec.ValidationError as error:
         log.error("a queued message goes without its facts, which cannot be read: %s", error)
-        bare = [fields | {"facts": {}} for fields in msgspec.msgpack.decode(part)]
+        bare = [fields[:_FACTS] for fields in msgspec.msgpack.decode(part)]
         return msgspec.convert(bare, list[MessageAlert], strict=False)
 
 

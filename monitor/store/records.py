@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from compression import zstd
 from dataclasses import fields, is_dataclass
 from hashlib import blake2b
 from typing import Any
@@ -31,6 +32,11 @@ def pack(value: object) -> bytes:
     except UnicodeEncodeError, OverflowError:
         plain = msgspec.to_builtins(value, builtin_types=[bytes], enc_hook=_from_numpy)
         return msgspec.msgpack.encode(_packable(plain))
+
+
+def squeeze(value: object) -> bytes:
+    """For `zstd.decompress`. A page waits for this, so it is quick before it is small."""
+    return zstd.compress(pack(value), level=-1)
 
 
 def with_whole_characters[T](items: Sequence[T]) -> list[T]:

@@ -1,19 +1,29 @@
 """What a new evaluator reads back."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from math import inf, nan
 
+import asyncpg
 import msgspec
+import numpy as np
 
 from monitor.outcome import AutomationRun, Saved
-from monitor.store import history, records, runs
+from monitor.store import bulk, history, records, runs
 from monitor.store.database import Store
 from monitor.store.ticks import Bookmark
-from rules.model import DAY, DONE, Sample, Status
+from rules.columns import Attempts, Records, blanks
+from rules.model import DAY, DONE, HOUR, WATCH_WINDOW, Instance, Sample, Status
+
+type Batches[T] = AsyncGenerator[Callable[[], T]]
+"""Each is decoded by calling it, which is work for a thread."""
 
 CLOSED_ALERTS_KEPT = 5 * DAY
 WATCH_GRACE = DAY
 UNFINISHED_KEPT = 30 * DAY
+_SPAN = 12 * HOUR  # of plain rows that are read at once
 
 _ALERTS = """
 SELECT record FROM alerts WHERE config = $1 AND NOT closed
@@ -31,8 +41,14 @@ WITH RECURSIVE latest AS (
 )
 SELECT at, resource_group, used, capacity FROM latest
 """
-_WATCHED = f"""
-SELECT record FROM instances WHERE config = $1 AND watched_until > $2
+_PLAIN = f"""
+SELECT {bulk.texts_sql("attempt_id")}, string_agg(float8send(coalesce(queued_at, 'NaN')), ''),
+    {bulk.pairs_sql("changed_at", "watched_until")}, {bulk.BASICS}
+FROM instances WHERE config = $1 AND watched_until > $2 AND watched_until <= $3 AND attempt_id IS NOT NULL
+HAVING count(*) > 0
+"""
+_THE_REST = f"""
+SELECT record FROM instances WHERE config = $1 AND watched_until > $2 AND attempt_id IS NULL
 UNION ALL
 SELECT record FROM instances WHERE config = $1 AND status < {DONE} AND watched_until <= $2
     AND (scheduled_at > $3 OR status = {Status.RUNNING.value})
@@ -82,14 +98,29 @@ async def latest_samples(store: Store) -> list[Sample]:
         return [Sample(*row) for row in await connection.fetch(_LATEST_SAMPLES, store.name)]
 
 
-async def watched_instances(store: Store, ticked_at: float) -> AsyncGenerator[list[bytes]]:
-    """The records that the engine holds in memory, in batches."""
-    limits = ticked_at - WATCH_GRACE, ticked_at - UNFINISHED_KEPT
-    async for rows in store.batches(_WATCHED, store.name, *limits, in_disk_order=True):
-        yield [row[0] for row in rows]
+async def watched_instances(store: Store, ticked_at: float) -> Batches[Records]:
+    """The instances that the engine holds in memory. Most are plain, and come as columns: five times as fast."""
+    since = ticked_at - WATCH_GRACE
+    for span in pairwise([*(since + step for step in range(0, WATCH_GRACE + WATCH_WINDOW, _SPAN)), inf]):
+        async for (columns,) in store.batches(_PLAIN, store.name, *span, in_disk_order=True):
+            yield partial(_of_columns, *columns)
+    async for rows in store.batches(_THE_REST, store.name, since, ticked_at - UNFINISHED_KEPT, in_disk_order=True):
+        yield partial(_of_records, rows)
 
 
-async def latest_instances(store: Store, nodes: Sequence[str], depth: int) -> AsyncGenerator[list[bytes]]:
-    """The records of each node's latest instances that were tried, in batches. The forecast learns from them."""
+async def latest_instances(store: Store, nodes: Sequence[str], depth: int) -> Batches[list[Instance]]:
+    """Each node's latest instances that were tried. The forecast learns from them."""
     async for rows in store.batches(_LATEST_OF_NODES, store.name, list(map(records.key_text, nodes)), depth):
-        yield [row[0] for row in rows]
+        yield partial(records.INSTANCES.many, [row[0] for row in rows])
+
+
+def _of_records(rows: list[asyncpg.Record]) -> Records:
+    return Records.of(records.INSTANCES.many(row[0] for row in rows))
+
+
+def _of_columns(ids: bytes, queued: bytes, watch: bytes, *basics: bytes) -> Records:
+    (keys, columns), (changed, watched_until) = bulk.basics(basics), bulk.pairs(watch)
+    status, empty, absent = columns["status"], blanks(len(keys)), blanks(len(keys), None)
+    moments = np.frombuffer(queued, ">f8").astype(float), columns["started"], columns["ended"]
+    latest, never = Attempts(bulk.texts(ids), *moments, status, empty), np.full(len(keys), nan)
+    return Records(keys, status, columns["tries"], latest, absent, changed, watched_until, never, empty, absent)

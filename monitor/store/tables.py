@@ -54,7 +54,7 @@ _PUT_INSTANCES = _upsert(
     "instances",
     "node text, scheduled_at float8, run text, type int2, part int4",
     "status int2, tries int4, queued_at float8, started_at float8, ended_at float8, changed_at float8,"
-    "watched_until float8, record bytea",
+    "watched_until float8, attempt_id text, record bytea",
 )
 
 
@@ -184,8 +184,18 @@ def _instance_row(instance: Instance) -> tuple[Any, ...]:
         latest.ended_at,
         instance.changed_at,
         instance.watched_until,
+        latest.id if _is_plain(instance) else None,
         pack(instance),
     )
+
+
+def _is_plain(instance: Instance) -> bool:
+    """Its row's columns say all there is to say of it, as they do of most."""
+    if len(instance.attempts) != 1 or instance.note or (instance.undone_at, instance.upstream) != (None, None):
+        return False
+    (attempt,), key = instance.attempts, instance.key
+    is_unaltered = all(key_text(text) == text for text in (key.node, key.run, attempt.id))
+    return is_unaltered and attempt.outcome == instance.status and not attempt.message
 
 
 async def _unpack_days(connection: Connection, config: str, keys: Iterable[InstanceKey]) -> None:

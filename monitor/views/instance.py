@@ -6,6 +6,7 @@ from math import nan
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from monitor.diagnosis_view import WatcherView, diagnose_node
 from monitor.errors import UnavailableError, UserError
@@ -118,7 +119,7 @@ async def instance(context: Context, query: OneInstance) -> InstanceDetail:
     past = await queries.latest_instances(daemon.store, [key.node], key.scheduled_at, _PAST_RUNS)
     detail.operations = await operations_on(context, detail.instance.id)
     own = key_of(detail.instance.id)
-    if ids := [each.id for each in alerts if each.instance in (own, own._replace(run=""))]:  # or of its plan
+    if ids := [each.id for each in alerts if each.instance in (own, replace(own, run=""))]:  # or of its plan
         detail.alerts = await open_first(context, ids, _LISTED, most_causes=0)
     detail.history = [run for record in past if (run := _past_run(context, record))]
     return detail

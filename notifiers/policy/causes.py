@@ -8,7 +8,7 @@ from rules.blockers import Trace, occupants
 from rules.columns import Rows
 from rules.diagnosis import NEEDS_A_PERSON, URGENCY, standing
 from rules.flaws import Flaws
-from rules.model import NO_ROW
+from rules.model import FAILED, NO_ROW
 from rules.snapshot import Snapshot
 
 # Only the first few causes are ever put into words, so only they get what is costly to find.
@@ -21,11 +21,17 @@ _RANKS = {reason: rank for rank, reason in enumerate(URGENCY)}
 
 def causes_of(alerts: list[Alert], snapshot: Snapshot, flaws: Flaws) -> list[Cause]:
     """One for each node and reason: a node's earliest instance stands for its others."""
-    own = {alert.row for alert in alerts} - {NO_ROW}
+    column, own = snapshot.instances.column, np.fromiter([alert.row for alert in alerts], np.intp, len(alerts))
+    own = np.sort(own[own != NO_ROW])
     cycles = [{*map(snapshot.find, alert.waiting_for)} - {NO_ROW} for alert in alerts if alert.waiting_for]
-    trace, column = Trace(snapshot, flaws, own.union(*cycles)), snapshot.instances.column
-    rows = np.fromiter(trace.causes, np.intp, len(trace.causes))
-    ranks = np.fromiter(map(_RANKS.__getitem__, trace.causes.values()), np.intp, len(rows))
+    has_failed = column("status")[own] == FAILED.value  # nothing above these is to blame, so they need no walk
+    trace = Trace(snapshot, flaws, set(own[~has_failed].tolist()).union(*cycles))
+    rows = np.array([*trace.causes], np.intp)
+    ranks = np.array([_RANKS[reason] for reason in trace.causes.values()], np.intp)
+    rows, ranks = (
+        np.append(own[has_failed], rows),
+        np.pad(ranks, (has_failed.sum(), 0), constant_values=_RANKS["failed"]),
+    )
     in_time = np.argsort(column("scheduled")[rows], kind="stable")
     rows, ranks = rows[in_time], ranks[in_time]
 
@@ -35,22 +41,26 @@ def causes_of(alerts: list[Alert], snapshot: Snapshot, flaws: Flaws) -> list[Cau
     ranked = np.lexsort((first, ranks[first], -blocks, ranks[first] >= len(NEEDS_A_PERSON)))
     rows, ranks, blocks = rows[first[ranked]], ranks[first[ranked]], blocks[ranked]
 
-    nodes = list(map(snapshot.graph.nodes.__getitem__, column("node")[rows].tolist()))
-    names, owners = [node.name for node in nodes], [node.owner for node in nodes]
-    reasons = map(URGENCY.__getitem__, ranks.tolist())
-    causes = list(map(Cause, names, reasons, column("scheduled")[rows].tolist(), blocks.tolist(), owners, strict=True))
+    nodes, columns = snapshot.graph.nodes, (column("node")[rows], ranks, column("scheduled")[rows], blocks)
+    causes = [
+        Cause(nodes[node].name, URGENCY[rank], scheduled, count, nodes[node].owner)
+        for node, rank, scheduled, count in zip(*(each.data for each in columns), strict=True)
+    ]
     for position, row in enumerate(rows[:_DESCRIBED].tolist()):
         _describe(causes[position], row, snapshot, flaws, with_occupants=position < _WITH_OCCUPANTS)
     return causes
 
 
-def _blocks(rows: Rows, trace: Trace, own: set[int], cycles: list[set[int]]) -> Rows:
+def _blocks(rows: Rows, trace: Trace, own: Rows, cycles: list[set[int]]) -> Rows:
     """How many of the message's instances and cycles, other than itself, wait for each."""
     blocks, visits = np.zeros_like(rows), 0
-    for place in np.flatnonzero(np.isin(rows, list(set(trace.awaited).union(*cycles)))).tolist():
+    if not (awaited := set(trace.awaited).union(*cycles)):
+        return blocks
+    told = set(own.tolist())
+    for place in np.flatnonzero(np.isin(rows, list(awaited))).tolist():
         row = int(rows[place])
         held = trace.held_by([row])
-        blocks[place] = len(held & own) + sum(row in cycle or not cycle.isdisjoint(held) for cycle in cycles)
+        blocks[place] = len(held & told) + sum(row in cycle or not cycle.isdisjoint(held) for cycle in cycles)
         if (visits := visits + len(held) + len(cycles)) >= _MOST_VISITS:
             break
     return blocks

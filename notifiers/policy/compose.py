@@ -54,16 +54,16 @@ class Composer:
         items = [
             MessageAlert(
                 alert.id,
-                alert.key[0],
-                alert.key[1],
-                alert.key[2],
+                alert.key.rule,
+                alert.key.kind,
+                alert.key.subject,
                 alert.sends,
                 alert.began_at,
-                alert.instance[1] if alert.instance else None,
+                alert.instance.scheduled_at if alert.instance else None,
                 alert.ended_at,
                 alert.owner,
                 log_url(alert.row) if alert.row != NO_ROW and nodes[node_of[alert.row]].log_url else "",
-                terms[alert.key[0]].runbook,
+                terms[alert.key.rule].runbook,
                 alert.facts,
             )
             for alert in sent

@@ -1,8 +1,12 @@
 """Alerts, from the findings that open and end them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from notifiers.alerts import Acknowledge, Alert, AlertEvent, Hold
 from rules.findings import AlertKey, Finding, plan_scope
@@ -41,7 +45,7 @@ class Ledger:
             self.open[alert.key] = alert
             if alert.acknowledged_at is not None:
                 self.acknowledged[alert.id] = alert
-        self._count_topics()
+        self._note_subjects_afresh()
 
     def apply(self, findings: Iterable[Finding], now: float, watched_since: Callable[[Finding], float]) -> None:
         """See `Finding` for what each statement means."""
@@ -49,7 +53,7 @@ class Ledger:
         for found in findings:
             key, began_at, ended_at, instance = found.key, found.began_at, found.ended_at, found.instance
             alert = self.open.get(key)
-            if not alert and instance and (instance[2] or instance[4]):
+            if not alert and instance and (instance.run or instance.part):
                 alert = self._opened_on_plan(key, instance)
             if alert and (began_at is None or (began_at > alert.faulted_at and not _is_correction(alert, found))):
                 self.end(alert, now if began_at else ended_at or now, "superseded" if found.quietly else "recovered")
@@ -82,7 +86,7 @@ class Ledger:
                 self.end(alert, ended_at, "superseded" if found.quietly else "recovered")
         self.unclosed |= opened
         self.changed |= opened
-        self.topics.update([alert.key[:3] for alert in opened.values()])
+        self._note_subjects([alert.key for alert in opened.values()])
 
     def acknowledge(self, command: Acknowledge, now: float) -> None:
         alerts = [self.unclosed[id_] for id_ in command.alert_ids if id_ in self.unclosed]
@@ -115,7 +119,7 @@ class Ledger:
 
     def forget_old(self, now: float) -> None:
         self.past = {key: past for key, past in self.past.items() if past.ended_at > now - REMEMBERED_FOR}
-        self._count_topics()
+        self._note_subjects_afresh()
 
     def take_changes(self) -> tuple[list[Alert], list[AlertEvent]]:
         self._memory.put("alerts/count", self._count)
@@ -145,17 +149,24 @@ class Ledger:
     def _opened_on_plan(self, key: AlertKey, instance: InstanceKey) -> Alert | None:
         """The alert of the plan whose place this instance took. It is the instance's from now on."""
         on_plan = AlertKey(key.rule, key.kind, key.subject, plan_scope(instance))
-        if on_plan not in self.open or self._exists(instance._replace(run="", part=0)):
+        if on_plan not in self.open or self._exists(replace(instance, run="", part=0)):
             return None
         alert = self.open.pop(on_plan)
         alert.key = key
         self.open[key] = self.changed[alert.id] = alert
         return alert
 
-    def _count_topics(self) -> None:
-        expired = (key for key, past in self.past.items() if past.expired)
-        # No fewer than how many open and expired alerts each rule, kind and subject has.
-        self.topics = Counter(key[:3] for key in (*self.open, *expired))
+    def _note_subjects_afresh(self) -> None:
+        self._subjects = defaultdict[str, set[str]](set)
+        # By rule: at least the subjects that have several open or expired alerts.
+        self.crowded = defaultdict[str, set[str]](set)
+        self._note_subjects([*self.open, *(key for key, past in self.past.items() if past.expired)])
+
+    def _note_subjects(self, keys: Iterable[AlertKey]) -> None:
+        for rule, own in groupby(keys, attrgetter("rule")):
+            seen, crowded = self._subjects[rule], self.crowded[rule]
+            for key in own:
+                (crowded if key.subject in seen else seen).add(key.subject)
 
     def _remember(self, alert: Alert, ended_at: float) -> None:
         self.past[alert.key] = Past(alert.faulted_at, ended_at, alert.ending == "expired")

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from notifiers.alerts import Alert, Hold
 from notifiers.policy.directory import Recipient
 from notifiers.policy.ledger import Ledger
 from rules.blockers import Trace
-from rules.findings import AlertKey, instance_scope
+from rules.findings import instance_scope
 from rules.flaws import Flaws
 from rules.model import NO_ROW, Status
 from rules.snapshot import Snapshot
@@ -18,11 +20,11 @@ class Redundancy:
         self._consequences = _Consequences(snapshot, flaws, ledger, (it.row for it in alerts if it.row != NO_ROW))
 
     def among(self, alerts: list[Alert], recipients: tuple[Recipient, ...]) -> dict[str, Hold]:
-        """Why each is redundant, by its id. They are all of one kind."""
-        if alerts and alerts[0].key.kind in ("at_risk", "late"):
+        """Why each is redundant, by its id. They are all of one rule and kind."""
+        if not alerts or alerts[0].key.kind in ("at_risk", "late"):
             return {}
-        topics = self._ledger.topics
-        not_alone = [it for it in alerts if it.row != NO_ROW and (topics[it.key[:3]] > 1 or it.ended_at is not None)]
+        crowded = self._ledger.crowded[alerts[0].key.rule]
+        not_alone = [it for it in alerts if (it.key.subject in crowded or it.ended_at is not None) and it.row != NO_ROW]
         quiet = self._consequences.rows(recipients)
         found: dict[str, Hold] = {alert.id: "consequence" for alert in alerts if alert.row in quiet} if quiet else {}
         return found | {alert.id: "repeat" for alert in not_alone if self._repeats.includes(alert)}
@@ -38,10 +40,10 @@ class _Repeats:
 
     def includes(self, alert: Alert) -> bool:
         rows, ledger, row = self._snapshot.instances, self._ledger, alert.row
-        node, (rule, kind, subject, _) = rows.node[row], alert.key
+        node, rule, kind = rows.node[row], alert.key.rule, alert.key.kind
         # The parts of a task that expands after its deadline are the lateness that was already told.
         if rows.part[row] and kind.startswith("uncompleted"):
-            whole = alert.key._replace(scope=instance_scope(self._snapshot.key(row)._replace(part=0)))
+            whole = replace(alert.key, scope=instance_scope(replace(self._snapshot.key(row), part=0)))
             if whole in ledger.open and ledger.open[whole].told:
                 return True
         walked, answer, moment = [], None, rows.scheduled[row]
@@ -50,7 +52,7 @@ class _Repeats:
             previous = [
                 other for other in rows.latest_before(node, moment, rows.type[row]) if rows.day[other] == rows.day[row]
             ]
-            keys = [AlertKey(rule, kind, subject, instance_scope(self._snapshot.key(other))) for other in previous]
+            keys = [replace(alert.key, scope=instance_scope(self._snapshot.key(other))) for other in previous]
             alerts = [ledger.open[key] for key in keys if key in ledger.open]
             if any(other.told for other in alerts):
                 answer = True

@@ -81,7 +81,7 @@ class Router:
                 if batch := self._once_ended(alert):
                     due[batch].append(alert)
             elif not (alert.sends or alert.failed_again or alert.acknowledged_at is not None) or self._is_due(alert):
-                firing[alert.key[0], alert.key[1], alert.owner, alert.sends].append(alert)
+                firing[alert.key.rule, alert.key.kind, alert.owner, alert.sends].append(alert)
         for alike in firing.values():
             batch = self._batch(alike[0], "firing", alike[0].sends + 1)
             due[batch] += self._not_silenced(self._not_redundant(batch, alike))
@@ -201,7 +201,7 @@ class Router:
             self._timetable.add(now + terms.min_interval, *[alert for alert in alerts if not alert.held])
 
     def _batch(self, alert: Alert, state: State, send: int) -> Batch:
-        rule, kind, _, _ = alert.key
+        rule, kind = alert.key.rule, alert.key.kind
         audience = rule, kind, state, alert.owner, send >= SECONDARY_FROM_SEND
         if audience not in self._audiences:
             recipients = self.directory.recipients(self.terms[rule], kind, state, alert.owner, send, self._snapshot.now)

@@ -74,8 +74,8 @@ def _phrase(kind: str, facts: Facts, voice: Voice, *, resolved: bool, over: bool
 
 def alert_details(alert: Alert | MessageAlert, voice: Voice) -> list[str]:
     """What else is known of it, a line each: the error, the forecast, the key path."""
-    rule, kind = alert.key[:2] if isinstance(alert, Alert) else (alert.rule, alert.kind)
-    facts = alert.facts
+    key = alert.key if isinstance(alert, Alert) else alert
+    rule, kind, facts = key.rule, key.kind, alert.facts
     lines = [] if kind == "automation" else [voice.say("quote", text=excerpt(facts.message))]
     if alert.ended_at is None:
         lines += _forecast(rule, kind, facts, voice)

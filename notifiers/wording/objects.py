@@ -17,6 +17,7 @@ Json = dict[str, Any]
 _TIMES = frozenset(
     {"began_at", "scheduled_at", "ended_at", "since", "started_at", "deadline", "p10", "p50", "p90", "act_by"}
 )
+_DEFAULTS = {kind: [field.default for field in msgspec.structs.fields(kind)] for kind in (MessageAlert, Cause)}
 
 
 class _BriefAlert(msgspec.Struct, gc=False):
@@ -67,7 +68,7 @@ def _rest[T](items: list[T]) -> Iterator[list[T]]:
 
 def _items(items: list[Any]) -> msgspec.Raw:
     """Without their brackets, so that several slices encode as one array."""
-    return msgspec.Raw(msgspec.json.encode(items)[1:-1])
+    return msgspec.Raw(memoryview(msgspec.json.encode(items))[1:-1])
 
 
 def _iso(moment: float | None, zone: ZoneInfo) -> str | None:
@@ -78,7 +79,9 @@ def _iso(moment: float | None, zone: ZoneInfo) -> str | None:
 
 
 def _whole(item: MessageAlert | Cause, zone: ZoneInfo) -> Json:
-    return _with_iso_times(msgspec.to_builtins(item), zone)
+    """The fields that it has: those at their defaults are left out."""
+    fields = zip(item.__struct_fields__, msgspec.structs.astuple(item), _DEFAULTS[type(item)], strict=True)
+    return _with_iso_times(msgspec.to_builtins({name: value for name, value, blank in fields if value != blank}), zone)
 
 
 def _with_iso_times(fields: Json, zone: ZoneInfo) -> Json:

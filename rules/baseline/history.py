@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rules.baseline.arrays import Ints, Table, join, pick, rank_from_end, spans, starts_of
-from rules.calendar import NEXT_DAY_KNOWN_AT, day_of, last_known_day, wall_time
+from rules.calendar import NEXT_DAY_KNOWN_AT, last_known_day, wall_time
 from rules.model import Attempt, Instance, Status
 from rules.snapshot import Snapshot
+from rules.table import days_of
 
 ATTEMPT = np.dtype(
     [
@@ -199,8 +200,7 @@ class History:
         table["type"] = np.frombuffer(bytes([key.type for key, _ in pairs]), np.int8)
         table["part"] = [key.part for key, _ in pairs]
         table["started"], table["ended"], table["outcome"] = _columns([attempt for _, attempt in pairs])
-        moments, which = np.unique(table["scheduled"], return_inverse=True)
-        table["day"] = np.array([day_of(moment, zone) for moment in moments.tolist()], np.int32)[which]
+        table["day"] = days_of(table["scheduled"], zone)
         return _ended(table)
 
     def _add(self, table: Table) -> None:

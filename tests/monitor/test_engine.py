@@ -2,6 +2,7 @@
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from monitor.outcome import Announce
 from notifiers.alerts import Acknowledge
@@ -147,7 +148,7 @@ def test_selectors_owners_and_deadlines_that_come_to_nothing_are_reported():
 def test_records_that_make_no_sense_are_reported_and_stop_nothing():
     night = Night(rule("error"))
     key = night.key("bad", "01:00")
-    keys = [key._replace(scheduled_at=float("nan")), key._replace(scheduled_at=1e18), key._replace(part=2**40)]
+    keys = [replace(key, scheduled_at=float("nan")), replace(key, scheduled_at=1e18), replace(key, part=2**40)]
     night.happens(reports=[*map(Report, keys), Report(key, Attempt(ended_at=float("inf"), outcome=Status.FAILED))])
     night.nodes(Node("odd", schedule=Schedule(cron="0 1 * * *", timezone="Mars/Olympus")))
     night.fails("good", "01:10")

@@ -1,6 +1,7 @@
 import networkx as nx
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from monitor.diagnosis_view import diagnose_node
 from rules.model import Edge, Node, Report, Status
@@ -89,7 +90,7 @@ def test_a_chain_fifty_thousand_deep_and_a_node_with_fifty_thousand_children():
     leaves = [f"leaf{n}" for n in range(size)]
     night.happens(edges=[*map(Edge, chain, chain[1:], strict=False), *(Edge("root", leaf) for leaf in leaves)])
     key = night.key("root", "01:00")
-    night.happens(reports=[Report(key._replace(node=name)) for name in chain + leaves])
+    night.happens(reports=[Report(replace(key, node=name)) for name in chain + leaves])
     night.fails("root", "01:10")
     assert why(night, "02:00", chain[-1]) == "ancestors root=failed"
     assert [(cause.node, cause.blocks) for cause in night.messages[0].causes] == [("root", size)]

@@ -2,6 +2,7 @@ import random
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 
 from monitor.store import records
 from rules.columns import Records, Reports
@@ -23,7 +24,7 @@ def any_report(chance):
     message = chance.choice(["", "out of memory", "long" * 3000]) if outcome else ""
     attempt = Attempt(chance.choice(["", str(number)]), None, started, outcome and started + 50, outcome, message)
     return Report(
-        key._replace(part=chance.choice([0, 0, 1])),
+        replace(key, part=chance.choice([0, 0, 1])),
         chance.choice([None, attempt, attempt]),
         chance.choice([None, None, None, Status.PENDING, Status.FROZEN]),
         chance.choice(["", "", "the pool is full"]),
@@ -59,7 +60,7 @@ def test_instances_come_back_from_the_journal_and_into_a_new_snapshot_whole(seed
     stored = known(after({"reports": [any_report(chance) for _ in range(60)]}))
     assert records.unpack_instances(records.pack(Records.of(stored))) == stored
     restored = after()
-    restored.restore(stored)
+    restored.restore(Records.of(stored))
     rows = restored.instances
     assert list(restored.records([row for row in range(len(rows)) if not rows.planned[row]])) == stored
 

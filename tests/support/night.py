@@ -10,6 +10,7 @@ from monitor.config import parse_config
 from monitor.engine import Engine
 from monitor.outcome import Saved
 from notifiers.alerts import Alert
+from rules.columns import Records
 from rules.model import Attempt, Changes, Edge, Instance, InstanceKey, InstanceType, Node, Report, Sample, Status
 
 MONDAY = date(2027, 5, 10)
@@ -115,7 +116,7 @@ class Night:
         memory = {key: msgspec.json.decode(blob) for key, blob in store["memory"].items() if blob != b"null"}
         self.engine = Engine(self.config, Saved(memory, graphs, alerts, list(store["samples"].values())))
         records = [msgspec.msgpack.decode(blob, type=Instance) for blob in store["instances"].values()]
-        self.engine.restore(records)
+        self.engine.restore(Records.of(records))
         self.engine.baselines.history.restore(records)
         self.next_tick = self.at(at) if at else self.next_tick
 

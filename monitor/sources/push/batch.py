@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from operator import attrgetter
 from types import NoneType
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
@@ -94,12 +93,12 @@ def _rows(field: str, table: Table, items: list[Row], zone: ZoneInfo) -> Rows:
 
 
 def _reports(items: list[_Attempt], zone: ZoneInfo, node_named: Callable[[str], Node | None]) -> Reports:
-    texts = {name: list(map(attrgetter(name), items)) for name in ("status", "instance_type")}
+    texts = {"status": [it.status for it in items], "instance_type": [it.instance_type for it in items]}
     rows = Rows(texts, len(items), zone, lambda index: f"attempts[{index}]", str.strip)
-    scheduled, queued, started, ended = (
-        _times(rows, name, list(map(attrgetter(name), items)))
-        for name in ("scheduled_at", "queued_at", "started_at", "ended_at")
-    )
+    scheduled = _times(rows, "scheduled_at", [it.scheduled_at for it in items])
+    queued = _times(rows, "queued_at", [it.queued_at for it in items])
+    started = _times(rows, "started_at", [it.started_at for it in items])
+    ended = _times(rows, "ended_at", [it.ended_at for it in items])
     outcome, never_ran, between_tries = _statuses(rows)
     for index in np.flatnonzero(np.isnan(scheduled) & ~np.isnan(started)).tolist():
         scheduled[index] = slot_of(node_named(items[index].node), float(started[index]), zone)
@@ -137,13 +136,13 @@ def _status_bits(cell: str) -> int:
     return (cells.outcome(cell) or 0) << 2 | cells.never_ran(cell) << 1 | cells.between_tries(cell)
 
 
-def _times(rows: Rows, name: str, values: list[Time]) -> Times:
+def _times(rows: Rows, name: str, values: list[Any]) -> Times:
     """Numbers that are plainly seconds since the epoch are taken as they are, and anything else is read as a cell."""
     kinds = set(map(type, values))
     if kinds == {NoneType}:
         return np.full(len(values), np.nan)
     if str not in kinds:
-        moments = np.array(values, float)
+        moments = times(values)
         if not ((moments < cells.EARLIEST_EPOCH) | (moments >= cells.LATEST_TIME)).any():
             return moments
     return times(replace(rows, columns={name: values}).times(name))

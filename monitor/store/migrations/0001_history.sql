@@ -76,11 +76,13 @@ CREATE TABLE instances (
     config        text COLLATE "C" NOT NULL,
     node          text COLLATE "C" NOT NULL,
     run           text COLLATE "C" NOT NULL,
+    attempt_id    text,  -- set in a plain row: one whose columns hold all that its record does
     record        bytea NOT NULL,
     PRIMARY KEY (config, node, scheduled_at, run, type, part)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_analyze_scale_factor = 0.02);
 CREATE INDEX instances_by_time ON instances (config, scheduled_at);
 CREATE INDEX instances_by_watch ON instances (config, watched_until);
+CREATE INDEX instances_not_plain ON instances (config, watched_until) WHERE attempt_id IS NULL;
 CREATE INDEX instances_unfinished ON instances (config, scheduled_at) WHERE status < 10;
 
 -- A past day's instances in one row, for the console. It can always be made again.

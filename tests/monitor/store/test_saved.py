@@ -4,7 +4,6 @@ import pytest
 
 from monitor.outcome import Outcome
 from monitor.store import saved
-from monitor.store.records import INSTANCES
 from notifiers.alerts import Alert
 from rules.findings import AlertKey
 from rules.model import DAY, PERIODIC, Attempt, Instance, InstanceKey, InstanceType, Sample, Status
@@ -25,7 +24,7 @@ def alert(name, ended_days_ago=None, closed=False):
 
 
 async def keys(batches):
-    return sorted([each.key async for batch in batches for each in INSTANCES.many(batch)])
+    return sorted([each.key async for batch in batches for each in batch()])
 
 
 async def test_a_restart_gets_the_instances_that_are_watched_or_unfinished(store):
@@ -36,7 +35,7 @@ async def test_a_restart_gets_the_instances_that_are_watched_or_unfinished(store
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_instances_come_back_whole(store, seed):
+async def test_instances_come_back_whole_whether_or_not_their_columns_say_everything(store, seed):
     chance, stored = random.Random(seed), []
     for number in range(300):
         at, rare = NOW - chance.uniform(0, 2.9 * DAY), lambda usual, *others: chance.choice([usual] * 15 + [*others])
@@ -61,8 +60,9 @@ async def test_instances_come_back_whole(store, seed):
             Instance(key, status, attempts, at, watched_until, rare(None, at), rare("", "why"), rare(None, ()))
         )
     await fill(store, Outcome(0, instances=stored))
-    restored = [each async for batch in saved.watched_instances(store, NOW) for each in INSTANCES.many(batch)]
+    restored = [each async for batch in saved.watched_instances(store, NOW) for each in batch()]
     assert sorted(restored, key=lambda each: each.key) == sorted(stored, key=lambda each: each.key)
+    assert 0 < await store.pool.fetchval("SELECT count(attempt_id) FROM instances") < len(stored)
 
 
 async def test_the_forecast_gets_each_nodes_latest_instances_however_old(store):

@@ -13,6 +13,7 @@ from monitor.recording import Tape, read_recording
 from monitor.replay import Replay
 from rules.baseline import history
 from rules.baseline.correction import EXAMPLE, LEVELS, Correction, fit_correction
+from rules.columns import Records
 from rules.model import DAY, HOUR
 from tests.support.night import Night
 from tests.support.warehouse import FIRST_NIGHT, write_warehouse
@@ -72,7 +73,7 @@ def test_a_history_that_is_cut_short_gives_the_same_forecast_after_a_restart_in_
     tape = Tape(recording, "recording")
     first = Engine(config).tick(moment, [tape.advance(moment)])
     restarted = Engine(config, Saved({}, {"recording": ([node for _, node in first.nodes], first.edges["recording"])}))
-    restarted.restore(record for record in first.instances if record.watched_until > moment)
+    restarted.restore(Records.of([record for record in first.instances if record.watched_until > moment]))
     past, tried = (
         restarted.baselines.history,
         sorted((it for it in first.instances if it.attempts), key=lambda it: it.key),
@@ -104,14 +105,14 @@ def test_training_elsewhere_and_a_restart_give_the_replays_forecast(tmp_path):
 
     graphs = {"recording": ([node for _, node in reversed(first.nodes)], first.edges["recording"])}
     restarted = Engine(config, Saved(first.memory | second.memory, graphs), later)
-    restarted.restore(record for record in first.instances if record.watched_until > moment)
+    restarted.restore(Records.of([record for record in first.instances if record.watched_until > moment]))
     for batch in (first.instances[::2], first.instances[::-1]):
         restarted.baselines.history.restore(batch)
     restarted.tick(moment, [tape.advance(moment)])
     assert lines_of(restarted) == expected
 
     hurried = Engine(config, Saved(first.memory | second.memory, graphs), later)
-    hurried.restore(record for record in first.instances if record.watched_until > moment)
+    hurried.restore(Records.of([record for record in first.instances if record.watched_until > moment]))
     hurried.baselines.history.await_past()
     hurried.baselines.history.restore(first.instances[::2])
     hurried.tick(moment, [tape.advance(moment)])
