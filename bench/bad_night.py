@@ -24,7 +24,8 @@ from monitor.config import load_config
 from monitor.store import outbox, tables
 from monitor.store.database import open_store
 from notifiers.alerts import Alert
-from notifiers.message import Message, MessageAlert
+from notifiers.listing import Listing
+from notifiers.message import Cause, Message, MessageAlert
 from rules.findings import AlertKey
 from rules.model import DAY, HOUR, InstanceKey, Sample
 
@@ -124,7 +125,17 @@ async def fill(site: Site, night: Night) -> None:
                 alerts[-1].ended_at, alerts[-1].ending, alerts[-1].closed = opened + HOUR, "recovered", True
                 if number % 5 == 0:
                     carried = [MessageAlert(alerts[-1].id, key.rule, key.kind, key.subject, 1, opened)]
-                    messages.append(Message(alerts[-1].id, opened, "hook", "firing", (), carried, []))
+                    messages.append(
+                        Message(
+                            alerts[-1].id,
+                            opened,
+                            "hook",
+                            "firing",
+                            (),
+                            Listing.of(MessageAlert, carried),
+                            Listing.of(Cause),
+                        )
+                    )
             await tables.put_alerts(connection, store.name, alerts)
             await outbox.enqueue(connection, store.name, messages, {})
             times = range(int(at + 2 * HOUR - 60), int(at + DAY + 2 * HOUR - 60), 60)

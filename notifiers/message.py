@@ -4,14 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from notifiers.listing import Listing
 from rules.findings import Facts
 
 State = Literal["firing", "resolved", "notice"]
 
 
-class MessageAlert(Struct, array_like=True, omit_defaults=True, gc=False):
-    """Stored by position, as a Cause is: a new field goes last."""
-
+class MessageAlert(Struct, omit_defaults=True, gc=False):
     id: str
     rule: str
     kind: str
@@ -26,7 +25,7 @@ class MessageAlert(Struct, array_like=True, omit_defaults=True, gc=False):
     facts: Facts = Facts()
 
 
-class Cause(Struct, array_like=True, omit_defaults=True, gc=False):
+class Cause(Struct, omit_defaults=True, gc=False):
     """An instance that holds the message's instances and cycles back, or is one of them."""
 
     node: str
@@ -49,8 +48,8 @@ class Message(Struct, omit_defaults=True):
     channel: str
     state: State
     people: tuple[str, ...]  # to be mentioned
-    alerts: list[MessageAlert]
-    causes: list[Cause]  # the one that blocks most comes first
+    alerts: Listing[MessageAlert]
+    causes: Listing[Cause]  # the one that blocks most comes first
     fallback: tuple[str, ...] = ()  # the channels that also get it if this one does not take it
     undelivered_to: str = ""  # in such a copy: the channel that did not take it
     ack_url: str = ""

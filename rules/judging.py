@@ -79,11 +79,12 @@ class InstanceJudge:
         column, rows = self._snapshot.instances.column, np.sort(np.fromiter(chosen, np.intp, len(chosen)))
         rows = rows[column("status")[rows] > 0]
         nodes, of_row = np.unique(column("node")[rows], return_inverse=True)
-        rules_of, source_of = self._rules_of_node, self._snapshot.graph.source
+        rules = map(self._rules_of_node.get, nodes.tolist())
+        sources = map(self._snapshot.graph.source.__getitem__, nodes.tolist())
         traits = np.array(
             [
-                np.array([id(rules_of.get(node)) for node in nodes.data])[of_row],
-                np.array([hash(source_of[node]) for node in nodes.data])[of_row],
+                np.fromiter(map(id, rules), np.intp, len(nodes))[of_row],
+                np.fromiter(map(hash, sources), np.intp, len(nodes))[of_row],
                 column("day")[rows] * 4 + column("type")[rows],
                 np.where(column("planned")[rows], -column("status")[rows], column("tries")[rows] > 0),
             ]

@@ -181,7 +181,7 @@ class Table:
         for node, row in zip(nodes[~is_last].tolist(), rows[~is_last].tolist(), strict=True):
             insort(by_node[node], row, key=time_of)
         np.maximum.at(self._last_scheduled, nodes, scheduled)
-        for node in self._last_asked.keys() & nodes.data if self._last_asked else ():
+        for node in self._last_asked.keys() & nodes.tolist() if self._last_asked else ():
             del self._last_asked[node]
         # The rest go at the end, all of a node's at once.
         nodes, packed = nodes[is_last], rows[is_last].astype(np.intc)

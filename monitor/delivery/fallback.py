@@ -11,7 +11,8 @@ from monitor.store import outbox
 from monitor.store.outbox_queue import Queue, Row
 from notifiers.channels.base import ChannelSettings
 from notifiers.channels.work import off_loop
-from notifiers.message import Message, MessageAlert, State
+from notifiers.listing import Listing
+from notifiers.message import Cause, Message, MessageAlert, State
 from notifiers.wording.text import one_line
 from rules.findings import Facts
 from rules.model import DAY
@@ -94,4 +95,4 @@ def own_message(
     """About Dawnwatch itself."""
     facts = Facts(message=one_line(text, _LONGEST_ERROR))
     alert = MessageAlert(uuid4().hex, "dawnwatch", kind, subject, send=1, began_at=now, facts=facts)
-    return Message(uuid4().hex, now, channel, state, people, [alert], [])
+    return Message(uuid4().hex, now, channel, state, people, Listing.of(MessageAlert, [alert]), Listing.of(Cause))

@@ -5,6 +5,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from notifiers.listing import Listing
 from notifiers.message import Cause, Message, MessageAlert
 from notifiers.wording.lines import FAILURES
 
@@ -25,8 +26,8 @@ def merged(messages: Sequence[Message]) -> Message:
         at=max(message.at for message in messages),
         people=tuple(dict.fromkeys(chain.from_iterable(message.people for message in messages))),
         fallback=tuple(dict.fromkeys(chain.from_iterable(message.fallback for message in messages))),
-        alerts=list(alerts.values()),
-        causes=sorted(causes.values(), key=lambda cause: -cause.blocks),
+        alerts=Listing.of(MessageAlert, list(alerts.values())),
+        causes=Listing.of(Cause, sorted(causes.values(), key=lambda cause: -cause.blocks)),
     )
 
 
@@ -42,7 +43,7 @@ def part_of(message: Message, keep: Callable[[MessageAlert], bool]) -> Message:
         for cause in message.causes
         if cause.node in subjects or (cause.blocks and waiting)
     ]
-    return replace(message, alerts=alerts, causes=causes)
+    return replace(message, alerts=Listing.of(MessageAlert, alerts), causes=Listing.of(Cause, causes))
 
 
 def topics(message: Message) -> set[tuple[str, str, str]]:

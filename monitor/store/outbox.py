@@ -1,20 +1,15 @@
 """The outbox: messages are committed with the tick that made them, and sent afterwards."""
 
 import asyncio
-import logging
 from collections.abc import Mapping, Sequence
-from compression import zstd
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from monitor.store import records
+from monitor.store import bodies
 from monitor.store.connections import Connection, Pool
 from notifiers.channels.work import LARGE, off_loop
-from notifiers.message import Cause, Message, MessageAlert
-
-log = logging.getLogger(__name__)
+from notifiers.message import Message
 
 type Database = Connection | Pool
 Holds = Mapping[str, float]  # until when a silence holds each alert
@@ -22,10 +17,6 @@ Holds = Mapping[str, float]  # until when a silence holds each alert
 _LARGE_BODY = 10 * LARGE  # bytes, compressed
 _SEPARATOR = "\x1f"
 _PRUNED_AT_ONCE = 200
-_PARTS = msgspec.msgpack.Decoder(tuple[Message, list[bytes], list[bytes]])
-_ALERTS = msgspec.msgpack.Decoder(list[MessageAlert], strict=False)
-_FACTS = MessageAlert.__struct_fields__.index("facts")
-_CAUSES = msgspec.msgpack.Decoder(list[Cause], strict=False)
 
 # Every statement that writes a Content takes it as its first nine arguments.
 CONTENT_COLUMNS = "at, size, people, rules, alert_ids, sends, body, holds, held_until"
@@ -103,40 +94,17 @@ def unpack_holds(packed: bytes | None) -> dict[str, float]:
 
 async def content_of(message: Message, holds: Holds) -> Content:
     def work() -> Content:
-        alerts = message.alerts
-        ids, rules = [alert.id for alert in alerts], list(dict.fromkeys([alert.rule for alert in alerts]))
-        joined = _SEPARATOR.join(ids), _SEPARATOR.join([f"{alert.send}" for alert in alerts])
-        return Content(message.at, len(ids), message.people, rules, *joined, _pack(message), *_hold_columns(ids, holds))
+        of = message.alerts.columns
+        ids, rules, digits = of["id"], list(dict.fromkeys(of["rule"])), {send: str(send) for send in set(of["send"])}
+        joined = _SEPARATOR.join(ids), _SEPARATOR.join(map(digits.__getitem__, of["send"]))
+        body = bodies.pack(message)
+        return Content(message.at, len(ids), message.people, rules, *joined, body, *_hold_columns(ids, holds))
 
     return await off_loop(message, work)
 
 
-def _pack(message: Message) -> bytes:
-    alerts, causes = (list(map(records.squeeze, records.chunks(each))) for each in (message.alerts, message.causes))
-    return records.pack((msgspec.structs.replace(message, alerts=[], causes=[]), alerts, causes))
-
-
 async def unpack(body: bytes) -> Message:
-    def work() -> Message:
-        message, alerts, causes = _PARTS.decode(body)
-        for part in alerts:
-            message.alerts += _readable_alerts(zstd.decompress(part))
-        for part in causes:
-            with suppress(msgspec.ValidationError):  # the page matters more than its causes
-                message.causes += _CAUSES.decode(zstd.decompress(part))
-        return message
-
-    return await asyncio.to_thread(work) if len(body) > _LARGE_BODY else work()
-
-
-def _readable_alerts(part: bytes) -> list[MessageAlert]:
-    """Facts that cannot be read back, such as another version's, are left out, and the alerts still go."""
-    try:
-        return _ALERTS.decode(part)
-    except msgspec.ValidationError as error:
-        log.error("a queued message goes without its facts, which cannot be read: %s", error)
-        bare = [fields[:_FACTS] for fields in msgspec.msgpack.decode(part)]
-        return msgspec.convert(bare, list[MessageAlert], strict=False)
+    return await asyncio.to_thread(bodies.unpack, body) if len(body) > _LARGE_BODY else bodies.unpack(body)
 
 
 async def read(db: Database, config_name: str, seq: int) -> Message | None:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from notifiers.channels.base import Audience, Channel, Rate
 from notifiers.channels.chat import ErrorCodes, mobiles_and_ids, plain_text
 from notifiers.channels.http import HttpChannel, HttpSettings, Key, Reply, Request
-from notifiers.message import Message
+from notifiers.listing import Listing
+from notifiers.message import Cause, Message, MessageAlert
 from notifiers.wording import Page, word
 
 _MOST_BYTES = 20_000
@@ -66,7 +67,7 @@ class DingTalk(HttpChannel[DingTalkSettings]):
         """DingTalk refuses a whole message for a link that it finds unsafe, or a word that it finds unfit."""
         alerts = [replace(a, log_url="", runbook="", facts=replace(a.facts, message="")) for a in message.alerts]
         causes = [replace(cause, log_url="", message="") for cause in message.causes]
-        return replace(message, alerts=alerts, causes=causes, ack_url="")
+        return replace(message, alerts=Listing.of(MessageAlert, alerts), causes=Listing.of(Cause, causes), ack_url="")
 
     def read_reply(self, reply: Reply) -> None:
         _ERRORS.check(reply)

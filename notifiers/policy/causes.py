@@ -3,9 +3,10 @@
 import numpy as np
 
 from notifiers.alerts import Alert
+from notifiers.listing import Listing
 from notifiers.message import Cause
 from rules.blockers import Trace, occupants
-from rules.columns import Rows
+from rules.columns import Rows, objects
 from rules.diagnosis import NEEDS_A_PERSON, URGENCY, standing
 from rules.flaws import Flaws
 from rules.model import FAILED, NO_ROW
@@ -16,10 +17,11 @@ _WITH_OCCUPANTS = 20
 _DESCRIBED = 1000
 _MOST_VISITS = 250_000
 _OCCUPANTS_SHOWN = 5
+_REASONS = objects(URGENCY)
 _RANKS = {reason: rank for rank, reason in enumerate(URGENCY)}
 
 
-def causes_of(alerts: list[Alert], snapshot: Snapshot, flaws: Flaws) -> list[Cause]:
+def causes_of(alerts: list[Alert], snapshot: Snapshot, flaws: Flaws) -> Listing[Cause]:
     """One for each node and reason: a node's earliest instance stands for its others."""
     column, own = snapshot.instances.column, np.fromiter([alert.row for alert in alerts], np.intp, len(alerts))
     own = np.sort(own[own != NO_ROW])
@@ -41,14 +43,19 @@ def causes_of(alerts: list[Alert], snapshot: Snapshot, flaws: Flaws) -> list[Cau
     ranked = np.lexsort((first, ranks[first], -blocks, ranks[first] >= len(NEEDS_A_PERSON)))
     rows, ranks, blocks = rows[first[ranked]], ranks[first[ranked]], blocks[ranked]
 
-    nodes, columns = snapshot.graph.nodes, (column("node")[rows], ranks, column("scheduled")[rows], blocks)
-    causes = [
-        Cause(nodes[node].name, URGENCY[rank], scheduled, count, nodes[node].owner)
-        for node, rank, scheduled, count in zip(*(each.data for each in columns), strict=True)
-    ]
-    for position, row in enumerate(rows[:_DESCRIBED].tolist()):
-        _describe(causes[position], row, snapshot, flaws, with_occupants=position < _WITH_OCCUPANTS)
-    return causes
+    nodes = list(map(snapshot.graph.nodes.__getitem__, column("node")[rows].tolist()))
+    causes = Listing(
+        Cause,
+        node=[node.name for node in nodes],
+        reason=_REASONS[ranks].tolist(),
+        scheduled_at=column("scheduled")[rows].tolist(),
+        blocks=blocks.tolist(),
+        owner=[node.owner for node in nodes],
+    )
+    described = list(causes[:_DESCRIBED])
+    for position, (cause, row) in enumerate(zip(described, rows[:_DESCRIBED].tolist(), strict=True)):
+        _describe(cause, row, snapshot, flaws, with_occupants=position < _WITH_OCCUPANTS)
+    return Listing.joined(Cause, [Listing.of(Cause, described), causes[_DESCRIBED:]])
 
 
 def _blocks(rows: Rows, trace: Trace, own: Rows, cycles: list[set[int]]) -> Rows:

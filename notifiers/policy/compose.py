@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
+from itertools import chain
 
 from msgspec.structs import replace
 
 from notifiers.alerts import Alert
+from notifiers.listing import Listing
 from notifiers.message import Cause, Message, MessageAlert, State
 from notifiers.policy.causes import causes_of
-from notifiers.policy.router import Router, Sends
+from notifiers.policy.router import Batch, Router, Sends
+from rules.findings import Facts
 from rules.flaws import Flaws
 from rules.model import NO_ROW
 from rules.snapshot import Snapshot
@@ -27,15 +30,19 @@ class Composer:
 
     def messages(self, sends: Sends, config_name: str) -> Iterator[Message]:
         now = self._snapshot.now
-        alerts: dict[tuple[State, str], list[Alert]] = {}
+        batches: dict[tuple[State, str], list[Batch]] = {}
         people: dict[tuple[State, str], set[str]] = {}
-        for batch, sent in sends.items():
+        for batch in sends:
             for channel in {channel for channel, _ in batch.recipients}:
-                alerts.setdefault((batch.state, channel), []).extend(sent)
+                batches.setdefault((batch.state, channel), []).append(batch)
             for channel, person in batch.recipients:
                 people.setdefault((batch.state, channel), set()).add(person)
-        for state, channel in sorted(alerts, key=lambda each: (_ORDER.index(each[0]), each[1])):
-            sent, mentioned = alerts[state, channel], tuple(sorted(people[state, channel] - {""}))
+        listed = {batch: self._listed(batch, sent) for batch, sent in sends.items()}
+        for state, channel in sorted(batches, key=lambda each: (_ORDER.index(each[0]), each[1])):
+            own, mentioned = batches[state, channel], tuple(sorted(people[state, channel] - {""}))
+            sent = list(chain.from_iterable(map(sends.__getitem__, own)))
+            alerts = Listing.joined(MessageAlert, map(listed.__getitem__, own))
+            self._add_baselines(alerts.columns["facts"], sent)
             identity = repr((config_name, channel, state, now, sent[0].id, sent[0].sends))
             yield Message(
                 id=blake2b(identity.encode(), digest_size=12).hexdigest(),
@@ -43,40 +50,38 @@ class Composer:
                 channel=channel,
                 state=state,
                 people=mentioned,
-                alerts=self._alerts(sent),
+                alerts=alerts,
                 causes=self._causes_if_possible(sent),
                 fallback=self._router.directory.fallback(channel, mentioned, state, now),
             )
 
-    def _alerts(self, sent: list[Alert]) -> list[MessageAlert]:
-        terms, log_url = self._router.terms, self._snapshot.log_url
-        nodes, node_of = self._snapshot.graph.nodes, self._snapshot.instances.node
-        items = [
-            MessageAlert(
-                alert.id,
-                alert.key.rule,
-                alert.key.kind,
-                alert.key.subject,
-                alert.sends,
-                alert.began_at,
-                alert.instance.scheduled_at if alert.instance else None,
-                alert.ended_at,
-                alert.owner,
-                log_url(alert.row) if alert.row != NO_ROW and nodes[node_of[alert.row]].log_url else "",
-                terms[alert.key.rule].runbook,
-                alert.facts,
-            )
-            for alert in sent
-        ]
-        for item, alert in zip(items[:_DETAILED], sent, strict=False):
-            if alert.row != NO_ROW and not item.facts.baselines and (names := self._endangered(alert.row)):
-                item.facts = replace(item.facts, baselines=tuple(names))
-        return items
+    def _listed(self, batch: Batch, sent: list[Alert]) -> Listing[MessageAlert]:
+        log_url, nodes, node_of = self._snapshot.log_url, self._snapshot.graph.nodes, self._snapshot.instances.node
+        return Listing(
+            MessageAlert,
+            id=[it.id for it in sent],
+            rule=[batch.rule] * len(sent),
+            kind=[batch.kind] * len(sent),
+            subject=[it.key.subject for it in sent],
+            send=[it.sends for it in sent],
+            began_at=[it.began_at for it in sent],
+            scheduled_at=[it.instance.scheduled_at if it.instance is not None else None for it in sent],
+            ended_at=[it.ended_at for it in sent],
+            owner=[it.owner for it in sent],
+            log_url=[log_url(it.row) if it.row != NO_ROW and nodes[node_of[it.row]].log_url else "" for it in sent],
+            runbook=[self._router.terms[batch.rule].runbook] * len(sent),
+            facts=[it.facts for it in sent],
+        )
 
-    def _causes_if_possible(self, sent: list[Alert]) -> list[Cause]:
+    def _add_baselines(self, facts: list[Facts], sent: list[Alert]) -> None:
+        for place, alert in enumerate(sent[:_DETAILED]):
+            if alert.row != NO_ROW and not alert.facts.baselines and (names := self._endangered(alert.row)):
+                facts[place] = replace(alert.facts, baselines=tuple(names))
+
+    def _causes_if_possible(self, sent: list[Alert]) -> Listing[Cause]:
         """A page without its cause is better than none."""
         try:
             return causes_of(sent, self._snapshot, self._flaws)
         except Exception as error:
             self._snapshot.mishaps.note("finding a message's causes", error)
-            return []
+            return Listing.of(Cause)

@@ -20,7 +20,7 @@ _OWN_EXPLANATION = FAILURES | {"overtime", "event_slow", "event_frozen"}
 
 def body(digest: Digest, voice: Voice, title: str, shown: int) -> str:
     """With at most `shown` alerts listed."""
-    causes = digest.blockers[: max(1, min(shown // 2, _SHOWN_CAUSES))]
+    causes = list(digest.blockers[: max(1, min(shown // 2, _SHOWN_CAUSES))])
     paragraphs = [
         [voice.say("undelivered", channel=name(digest.message.undelivered_to))],
         _causes(causes, len(digest.blockers), voice),
@@ -95,8 +95,7 @@ def _beside_title(alert: MessageAlert, line: str, title: str, voice: Voice, *, r
 
 def _details(digest: Digest, alert: MessageAlert, voice: Voice, causes: list[Cause]) -> list[str]:
     lines = alert_details(alert, voice)
-    cause = digest.own_cause(alert)
-    if cause and cause not in causes and alert.kind not in _OWN_EXPLANATION:
+    if alert.kind not in _OWN_EXPLANATION and (cause := digest.own_cause(alert)) and cause not in causes:
         lines += [voice.say("cause", cause=cause_line(cause, voice)), *cause_details(cause, voice)]
     # Behind a cause, the owner to find is the cause's.
     return lines if causes else [*lines, voice.say("owner", owner=name(alert.owner))]

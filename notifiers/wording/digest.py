@@ -1,6 +1,7 @@
 """Picks out of a message, however large, the little that will be worded."""
 
-from collections import defaultdict
+from functools import cached_property
+from itertools import chain, compress, count
 
 from notifiers.message import Cause, Message, MessageAlert
 
@@ -18,28 +19,24 @@ _URGENCY = (
     "workflow_broken",
     "event_frozen",
 )
+_RANKS = {kind: rank for rank, kind in enumerate(_URGENCY)}
 
 
 class Digest:
     def __init__(self, message: Message) -> None:
-        self.message = message
-        by_kind: defaultdict[str, list[MessageAlert]] = defaultdict(list)
-        for alert in message.alerts:
-            by_kind[alert.kind].append(alert)
-        self.by_kind = {kind: by_kind[kind] for kind in (*_URGENCY, *by_kind) if kind in by_kind}
-        self.alerts = [alert for alerts in self.by_kind.values() for alert in alerts]
-        self.rules = list(dict.fromkeys([alert.rule for alert in message.alerts]))
+        self.message, self.alerts, kinds = message, message.alerts, message.alerts.columns["kind"]
+        self.kinds = sorted(dict.fromkeys(kinds), key=lambda kind: _RANKS.get(kind, len(_RANKS)))
+        if len(self.kinds) > 1:
+            ranks = list(map({kind: rank for rank, kind in enumerate(self.kinds)}.__getitem__, kinds))
+            self.alerts = self.alerts.picked(sorted(range(len(kinds)), key=ranks.__getitem__))
+        self.rules = list(dict.fromkeys(message.alerts.columns["rule"]))
 
-        causes = [] if message.state == "resolved" else message.causes
-        self.blockers = [cause for cause in causes if cause.blocks]
-        leading = {alert.subject for alert in self.alerts[: 4 * MOST_SHOWN]}
-        self._own_causes = {(cause.node, cause.scheduled_at): cause for cause in causes if cause.node in leading}
+        is_resolved, of = message.state == "resolved", self.alerts.columns
+        self._causes = message.causes[:0] if is_resolved else message.causes
+        self.blockers = self._causes.picked(list(compress(count(), self._causes.columns["blocks"])))
 
-        still_open = [
-            alert.facts
-            for alert in ([] if message.state == "resolved" else self.alerts)
-            if (alert.facts.baselines or alert.facts.act_by is not None) and alert.ended_at is None
-        ]
+        at_stake = [facts.baselines or facts.act_by is not None for facts in ([] if is_resolved else of["facts"])]
+        still_open = [of["facts"][at] for at in compress(count(), at_stake) if of["ended_at"][at] is None]
         self.act_by = min((facts.act_by for facts in still_open if facts.act_by is not None), default=None)
         self.endangered = list(dict.fromkeys(name for facts in still_open for name in facts.baselines))
 
@@ -48,8 +45,16 @@ class Digest:
         return None if alert.scheduled_at is None else self._own_causes.get((alert.subject, alert.scheduled_at))
 
     def subjects(self, *kinds: str) -> list[str]:
-        groups = [self.by_kind.get(kind, []) for kind in kinds] or [self.alerts]
-        return list(dict.fromkeys([alert.subject for alerts in groups for alert in alerts]))
+        """Those of these kinds, or of all."""
+        subjects, of_kind = self.alerts.columns["subject"], self.alerts.columns["kind"]
+        groups = [compress(subjects, map(kind.__eq__, of_kind)) for kind in kinds if kind in self.kinds]
+        return list(dict.fromkeys(chain(*groups) if kinds else subjects))
 
     def runbooks(self) -> list[str]:
-        return list(dict.fromkeys([alert.runbook for alert in self.alerts if alert.runbook]))
+        return list(dict.fromkeys(filter(None, self.alerts.columns["runbook"])))
+
+    @cached_property
+    def _own_causes(self) -> dict[tuple[str, float], Cause]:
+        leading = set(self.alerts.columns["subject"][: 4 * MOST_SHOWN])
+        places = compress(count(), map(leading.__contains__, self._causes.columns["node"]))
+        return {(cause.node, cause.scheduled_at): cause for cause in self._causes.picked(list(places))}

@@ -1,11 +1,13 @@
 """A message's alerts and causes as JSON objects, for webhooks, replays and templates."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
 
+from notifiers.listing import Listing
 from notifiers.message import Cause, Message, MessageAlert
 from rules.calendar import iso
 
@@ -17,7 +19,6 @@ Json = dict[str, Any]
 _TIMES = frozenset(
     {"began_at", "scheduled_at", "ended_at", "since", "started_at", "deadline", "p10", "p50", "p90", "act_by"}
 )
-_DEFAULTS = {kind: [field.default for field in msgspec.structs.fields(kind)] for kind in (MessageAlert, Cause)}
 
 
 class _BriefAlert(msgspec.Struct, gc=False):
@@ -53,22 +54,28 @@ def message_object(message: Message, zone: ZoneInfo, most: int) -> Json:
 def encoded(message: Message, zone: ZoneInfo, words: Json) -> bytes:
     """The message object, with every alert and cause."""
     content = message_object(message, zone, DETAILED) | words
-    times = {at: _iso(at, zone) for at in {alert.scheduled_at for alert in message.alerts[DETAILED:]}}
-    content["alerts"] += (
-        _items([_BriefAlert(it.id, it.rule, it.kind, it.subject, times[it.scheduled_at], it.send) for it in part])
-        for part in _rest(message.alerts)
-    )
-    content["causes"] += (_items([_BriefCause(it.node, it.reason) for it in part]) for part in _rest(message.causes))
+    content["alerts"] += map(_brief_alerts, _slices(message.alerts), repeat(zone))
+    content["causes"] += map(_brief_causes, _slices(message.causes))
     return msgspec.json.encode(content)
 
 
-def _rest[T](items: list[T]) -> Iterator[list[T]]:
-    return (items[start : start + _SLICE] for start in range(DETAILED, len(items), _SLICE))
+def _slices[T: msgspec.Struct](items: Listing[T]) -> Iterator[dict[str, list[Any]]]:
+    return (items[start : start + _SLICE].columns for start in range(DETAILED, len(items), _SLICE))
 
 
-def _items(items: list[Any]) -> msgspec.Raw:
+def _brief_alerts(of: dict[str, list[Any]], zone: ZoneInfo) -> msgspec.Raw:
+    times = {at: _iso(at, zone) for at in set(of["scheduled_at"])}
+    columns = of["id"], of["rule"], of["kind"], of["subject"], map(times.__getitem__, of["scheduled_at"]), of["send"]
+    return _items(map(_BriefAlert, *columns, strict=True))
+
+
+def _brief_causes(of: dict[str, list[Any]]) -> msgspec.Raw:
+    return _items(map(_BriefCause, of["node"], of["reason"], strict=True))
+
+
+def _items(items: Iterator[object]) -> msgspec.Raw:
     """Without their brackets, so that several slices encode as one array."""
-    return msgspec.Raw(memoryview(msgspec.json.encode(items))[1:-1])
+    return msgspec.Raw(memoryview(msgspec.json.encode(list(items)))[1:-1])
 
 
 def _iso(moment: float | None, zone: ZoneInfo) -> str | None:
@@ -79,9 +86,7 @@ def _iso(moment: float | None, zone: ZoneInfo) -> str | None:
 
 
 def _whole(item: MessageAlert | Cause, zone: ZoneInfo) -> Json:
-    """The fields that it has: those at their defaults are left out."""
-    fields = zip(item.__struct_fields__, msgspec.structs.astuple(item), _DEFAULTS[type(item)], strict=True)
-    return _with_iso_times(msgspec.to_builtins({name: value for name, value, blank in fields if value != blank}), zone)
+    return _with_iso_times(msgspec.to_builtins(item), zone)
 
 
 def _with_iso_times(fields: Json, zone: ZoneInfo) -> Json:

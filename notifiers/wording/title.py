@@ -47,7 +47,7 @@ def _from_alerts(digest: Digest, voice: Voice) -> str:
     if count == 1 or _one_fault(digest):
         others = [baseline for baseline in digest.endangered if baseline != first.subject]
         return voice.say("effect.endangers", title=line, names=voice.names(others, 1)) or line
-    family, *other_families = {_FAMILIES.get(kind, kind) for kind in digest.by_kind}
+    family, *other_families = {_FAMILIES.get(kind, kind) for kind in digest.kinds}
     if not other_families and voice.knows(f"many.{family}") and digest.message.state == "firing":
         if len(subjects := digest.subjects()) < count:
             count = len({(alert.subject, alert.scheduled_at) for alert in digest.alerts})
@@ -59,7 +59,7 @@ def _from_alerts(digest: Digest, voice: Voice) -> str:
 def _one_fault(digest: Digest) -> bool:
     """Several rules and baselines may each report it."""
     first = digest.alerts[0]
-    return (len(digest.by_kind) == 1 or digest.by_kind.keys() <= FAILURES) and all(
+    return (len(digest.kinds) == 1 or FAILURES.issuperset(digest.kinds)) and all(
         (alert.subject, alert.scheduled_at, alert.facts.day) == (first.subject, first.scheduled_at, first.facts.day)
         and (alert.scheduled_at is not None or alert.facts.deadline == first.facts.deadline)
         for alert in digest.alerts

@@ -4,6 +4,7 @@ import itertools
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from notifiers.listing import Listing
 from notifiers.message import Cause, Message, MessageAlert
 from rules.findings import Facts
 
@@ -40,7 +41,8 @@ def message(*alerts, **fields):
         "people": (),
         "causes": [],
     } | fields
-    return Message(alerts=[alert(each) if isinstance(each, str) else each for each in alerts or ["etl.load"]], **fields)
+    carried = [alert(each) if isinstance(each, str) else each for each in alerts or ["etl.load"]]
+    return Message(alerts=Listing.of(MessageAlert, carried), causes=Listing.of(Cause, fields.pop("causes")), **fields)
 
 
 def hostile_message(**fields):

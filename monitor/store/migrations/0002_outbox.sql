@@ -27,7 +27,7 @@ CREATE TABLE outbox (
     alert_ids      text[] COLLATE "C" NOT NULL,
     sends          int[] NOT NULL,  -- of each of alert_ids
     holds          bytea,  -- MessagePack: until when a silence holds each alert
-    body           bytea NOT NULL,  -- MessagePack: the message, then its alerts and its causes in slices under Zstandard
+    body           bytea NOT NULL,  -- see bodies.py
     UNIQUE (config, id)
 );
 -- The body comes compressed, and compressing the arrays would delay a large message.
