@@ -1,7 +1,7 @@
 """Failures over 100 rules, from the first HTTP byte to the last alert delivered, beside Alertmanager.
 
-Each side is tried at several settings on a fresh server. They then take five turns each at their best, and the medians
-count. Dawnwatch commits everything to PostgreSQL first; Alertmanager holds alerts in memory.
+Each side is tried at several settings on a fresh server. The quickest then take turns, and each side's best median
+counts. Dawnwatch commits everything to PostgreSQL first; Alertmanager holds alerts in memory.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ import msgspec
 
 from bench.rig import Site, failure, free_port, post, serving, until_quiet, webhook
 
-RULES = 100
+RULES, TURNS = 100, 7
 ALERTMANAGER = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
 
 
@@ -96,11 +96,12 @@ async def timed(contender, count: int, setting: tuple) -> float:
         return await contender(Path(folder), count, *setting)
 
 
-async def best_setting(contender, count: int, settings: list[tuple]) -> tuple:
+async def finalists(contender, count: int, settings: list[tuple], how_many: int) -> dict[tuple, list[float]]:
+    """The quickest settings, by one run each. Several go on, since one run may mislead."""
     times = {setting: await timed(contender, count, setting) for setting in settings}
     finished = (f"{setting} {took:.2f} s" for setting, took in times.items() if took < inf)
     print(f"  {contender.__name__}: {', '.join(finished)}", flush=True)
-    return min(times, key=times.get)
+    return {setting: [] for setting in sorted(times, key=times.get)[:how_many]}
 
 
 def summary(times: list[float]) -> str:
@@ -112,11 +113,16 @@ async def main() -> None:
         print("skipped: it needs prometheus-alertmanager, to compare with")
         return
     for count in map(int, sys.argv[1:] or (10_000, 100_000)):
-        ours = await best_setting(dawnwatch, count, [(count // parts,) for parts in (1, 4, 10)])
         waits = [f"{count * share // 1000}ms" for share in (5, 10, 15, 20, 30)]  # about as long as taking them in
-        theirs = await best_setting(alertmanager, count, list(product((100, 1000, count // 2), waits)))
-        rounds = [(await timed(dawnwatch, count, ours), await timed(alertmanager, count, theirs)) for _ in range(5)]
-        us, them = map(list, zip(*rounds, strict=True))
+        sides = {
+            dawnwatch: await finalists(dawnwatch, count, [(count // parts,) for parts in (1, 2, 4, 10)], 2),
+            alertmanager: await finalists(alertmanager, count, list(product((100, 1000, count // 2), waits)), 3),
+        }
+        for _ in range(TURNS):
+            for contender, results in sides.items():
+                for setting, times in results.items():
+                    times.append(await timed(contender, count, setting))
+        us, them = (min(results.values(), key=median) for results in sides.values())
         ratio = median(them) / median(us)
         print(f"{count:,} failures: Dawnwatch {summary(us)}, Alertmanager {summary(them)}: {ratio:.2f} x as fast")
 

@@ -18,7 +18,8 @@ class Links:
         self._parents: Ints = np.empty(0, np.int32)
 
     def note_tick(self) -> None:
-        self._repaired.update(self._snapshot.delta.repaired, self._snapshot.delta.reshaped)
+        if len(self._first):
+            self._repaired.update(self._snapshot.delta.repaired, self._snapshot.delta.reshaped)
 
     def unpaired(self, rows: Ints) -> Ints:
         node = self._snapshot.instances.column("node")

@@ -10,6 +10,7 @@ from rules.model import DONE, FAILED, FAILURES, RETRYING, RUNNING, Status
 from rules.snapshot import Snapshot
 from rules.triggers.base import Fault, InstanceRule
 
+_FAILED, _FAILURES = int(FAILED), frozenset(map(int, FAILURES))  # plain numbers compare quickest
 _facts = lru_cache(maxsize=64)(Facts)  # in a storm, most failures say the same
 
 
@@ -26,9 +27,9 @@ class Error(InstanceRule):
     def judge(self, snapshot: Snapshot, row: int, passed: float | None) -> Fault | None:
         rows, fault = snapshot.instances, None
         if rows.tries[row] == 1:  # nearly every instance, so it is spared the walk
-            if rows.outcome[row] not in FAILURES:
+            if (outcome := rows.outcome[row]) not in _FAILURES:
                 return None
-            if rows.status[row] == rows.outcome[row] == FAILED and (at := rows.ended[row]) > 0 and not self.keywords:
+            if outcome == _FAILED == rows.status[row] and (at := rows.ended[row]) > 0.0 and not self.keywords:
                 return Fault(at, None, _facts(rows.message.get(row, ""), 1, False), at)
         for number, attempt in enumerate(rows.attempts(row), 1):
             if fault and fault.ended_at is None:
