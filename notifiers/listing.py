@@ -8,7 +8,7 @@ from msgspec import NODEFAULT, Struct, structs
 
 
 class Listing[T: Struct](Sequence[T]):
-    """It does not change. An item is made afresh each time that it is asked for."""
+    """An item is made afresh each time that it is asked for, so changing one changes nothing here."""
 
     def __init__(self, kind: type[T], /, **columns: list[Any]) -> None:
         """A field that has a default may be left out."""
@@ -29,6 +29,10 @@ class Listing[T: Struct](Sequence[T]):
             for name, column in columns.items():
                 column += part.columns[name]
         return cls(kind, **columns)
+
+    def rewrite_first(self, items: Sequence[T]) -> None:
+        for name, column in Listing.of(self.kind, items).columns.items():
+            self.columns[name][: len(items)] = column
 
     def picked(self, places: Sequence[int]) -> Listing[T]:
         return Listing(self.kind, **{name: [each[at] for at in places] for name, each in self.columns.items()})

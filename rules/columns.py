@@ -1,5 +1,6 @@
 """Keys, attempts, reports and stored instances as parallel arrays: a million take a few calls, not a few each."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -53,8 +54,11 @@ class Keys(Columns):
         )
 
     def each(self) -> list[InstanceKey]:
-        columns = self.node, self.scheduled, self.run, TYPES[self.type], self.part
-        return list(map(InstanceKey, *(column.tolist() for column in columns), strict=True))
+        return list(map(InstanceKey, *self.lists(), strict=True))
+
+    def lists(self) -> list[list[Any]]:
+        """Each field of an InstanceKey."""
+        return [column.tolist() for column in (self.node, self.scheduled, self.run, TYPES[self.type], self.part)]
 
 
 @dataclass(frozen=True)
@@ -172,6 +176,11 @@ def blanks(count: int, blank: object = "") -> Objects:
     column = np.empty(count, object)
     column.fill(blank)  # `np.full` would convert a string afresh for each place
     return column
+
+
+def interned(texts: Objects) -> Objects:
+    """Equal ones as one object, since very many instances share a run."""
+    return objects(list(map(sys.intern, texts.tolist()))) if texts.any() else texts
 
 
 def times(values: Sequence[float | None]) -> Times:

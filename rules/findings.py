@@ -65,9 +65,9 @@ class Finding(Struct, gc=False):
     instance: InstanceKey | None = None
     row: int = NO_ROW  # the instance's, where it is at hand: it saves looking it up
     facts: Facts = Facts()
+    owner: str = ""
     rerunning: bool = False  # holds reminders
     waiting_for: tuple[InstanceKey, ...] = ()  # a cycle's own unfinished instances, whose blockers are its causes
-    owner: str = ""  # of an alert with no instance
     quietly: bool = False  # the alert ends without a message
     expires_at: float | None = None  # for an alert with no instance; None: never
 

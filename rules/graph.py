@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from rules.columns import blanks
 from rules.model import Edge, Node
 
 CONFIG = ""
@@ -32,6 +33,8 @@ class Graph:
         self.nodes: list[Node] = []  # a removed node, or one that only an edge names, is here too: see `exists`
         self.source: list[str] = []
         self.exists = bytearray()
+        # Three fields of the nodes that exist again, to be looked up many at a time.
+        self.names, self.owners, self.has_log = blanks(0), blanks(0), np.zeros(0, np.bool_)
         self.parents: list[tuple[tuple[int, Edge], ...]] = []
         self.children: list[list[int]] = []
         self.edges: dict[str, set[Edge]] = {}
@@ -83,6 +86,9 @@ class Graph:
                 if source in self.clashes:
                     self.clashes[source].pop(spec.name, None)
             self.nodes[node], self.source[node], self.exists[node] = spec, source, True
+            if node >= len(self.names):
+                self._make_room()
+            self.names[node], self.owners[node], self.has_log[node] = spec.name, spec.owner, bool(spec.log_url)
             delta.nodes.add(node)
             delta.restored.discard(node)
         if whole:
@@ -115,6 +121,11 @@ class Graph:
         # Sorted, so that numbering never depends on the order of a set.
         for name in sorted(by_downstream):
             delta.rewired.add(self._rewire(name, by_downstream[name]))
+
+    def _make_room(self) -> None:
+        size = 2 * len(self.nodes)
+        self.names, self.owners = np.resize(self.names, size), np.resize(self.owners, size)
+        self.has_log = np.resize(self.has_log, size)
 
     def _rewire(self, name: str, changed: list[Edge]) -> int:
         node = self.intern(name)

@@ -1,6 +1,5 @@
 """The table of instances, with what does not fit its columns: earlier attempts, messages and notes."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from itertools import repeat
 from math import nan
@@ -17,6 +16,7 @@ from rules.columns import (
     Records,
     Rows,
     blanks,
+    interned,
     is_given,
     objects,
     pairs,
@@ -85,22 +85,19 @@ class Instances(Table):
 
     def attempts_of(self, rows: Rows) -> tuple[NDArray[np.int32], Attempts, Objects]:
         """As `columns.split` gives them."""
-        ids, numbers = self.attempt_id, {name: self.column(name)[rows] for name in _OF_ATTEMPT}
-        latest = Attempts(
-            objects([ids[row] for row in rows.tolist()]), message=_gather(self.message, rows, ""), **numbers
-        )
+        numbers = {name: self.column(name)[rows] for name in _OF_ATTEMPT}
+        latest = Attempts(self.attempt_id[rows], message=_gather(self.message, rows, ""), **numbers)
         return self.column("tries")[rows], latest, _gather(self.earlier, rows, None)
 
     def set_attempts(self, rows: Rows, tries: ArrayLike, latest: Attempts, earlier: Objects | None = None) -> None:
         if earlier is not None:
             for row, attempts in pairs(rows, earlier):
-                self.earlier[row], self.attempt_id[row] = attempts, ""
+                self.earlier[row] = attempts
                 self.message.pop(row, None)
         self.column("tries")[rows] = tries
         for name in _OF_ATTEMPT:
             self.column(name)[rows] = getattr(latest, name)
-        for row, id_ in pairs(rows, latest.id):
-            self.attempt_id[row] = sys.intern(id_)
+        self.attempt_id[rows] = interned(latest.id)
         self.message.update(pairs(rows, latest.message))
 
     def done_since(self, row: int, moment: float) -> float | None:

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import numpy as np
 
+from rules.columns import Rows
 from rules.findings import AlertKey, Finding, scope_of
 from rules.instances import Instances
 from rules.model import DONE, FROZEN, RUNNING, InstanceKey
 from rules.snapshot import Snapshot
 from rules.timetable import Timetable
 from rules.triggers.base import Fault, InstanceRule, Rule
+
+_MANY = 32  # rows, from which it pays to look at them as columns
 
 
 def sees(rule: Rule, rows: Instances, row: int) -> bool:
@@ -44,8 +47,9 @@ class InstanceJudge:
             first = alike[0]
             for rule in self._rules_of_node.get(rows.node[first], ()):
                 if (rows.tries[first] or rule.judges_untried) and sees(rule, rows, first):
-                    faults, sound = self._judge(rule, alike)
-                    yield self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in edited)
+                    evident, rest = self._evident(rule, alike) if len(alike) >= _MANY else ([], alike)
+                    faults, sound = self._judge(rule, rest) if rest else ({}, [])
+                    yield evident + self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in edited)
                     if rule.name in unwatched:
                         unwatched[rule.name].difference_update(alike)
         for name, lost in unwatched.items():  # that a rule no longer watches an instance is no recovery
@@ -94,6 +98,19 @@ class InstanceJudge:
         listed = rows[in_order].tolist()
         return sorted(listed[start:end] for start, end in pairwise([0, *cuts.tolist(), len(listed)]) if start < end)
 
+    def _evident(self, rule: InstanceRule, alike: list[int]) -> tuple[list[Finding], list[int]]:
+        """What needs no look at each instance, and the rows that do."""
+        snapshot, rows = self._snapshot, np.array(alike)
+        read_before = snapshot.source_of(snapshot.instances.node[alike[0]]).read_before
+        watched = rows[snapshot.instances.column("watched_until")[rows] > read_before]
+        if (evident := rule.evident_faults(snapshot, watched)) is None:
+            return [], alike
+        faulty, began_at, facts = evident
+        (keys, instances), listed, none = self._keys(rule, faulty), faulty.tolist(), repeat(None)
+        self.alerted[rule.name].update(listed)
+        fields = keys, began_at.tolist(), none, none, instances, listed, facts, snapshot.owners(faulty)
+        return list(map(Finding, *fields, strict=False)), np.setdiff1d(rows, faulty, assume_unique=True).tolist()
+
     def _judge(self, rule: InstanceRule, alike: list[int]) -> tuple[dict[int, Fault], list[int]]:
         """The rows with a fault, and those that had an alert and have none."""
         snapshot, rows, alerted = self._snapshot, self._snapshot.instances, self.alerted[rule.name]
@@ -123,20 +140,22 @@ class InstanceJudge:
         alerted = self.alerted[rule.name]
         alerted.difference_update(faults)
         alerted.update([row for row, fault in faults.items() if fault.ended_at is None])
+        rows = np.array(list(faults))
+        each = zip(*self._keys(rule, rows), faults, self._snapshot.owners(rows), faults.values(), strict=True)
         return [
-            Finding(key, it.began_at, it.ended_at, it.recurred_at, instance, row, it.facts, it.rerunning)
-            for key, instance, row, it in zip(*self._keys(rule, faults), faults, faults.values(), strict=True)
+            Finding(key, it.began_at, it.ended_at, it.recurred_at, instance, row, it.facts, owner, it.rerunning)
+            for key, instance, row, owner, it in each
         ]
 
     def _end(self, rule: Rule, rows: list[int], *, quietly: bool) -> list[Finding]:
         if not rows:
             return []
         self.alerted[rule.name].difference_update(rows)
-        keys = self._keys(rule, [row for row in rows if self._snapshot.instances.status[row]])
+        keys = self._keys(rule, np.array([row for row in rows if self._snapshot.instances.status[row]], np.intp))
         return [Finding(key, instance=instance, quietly=quietly) for key, instance in zip(*keys, strict=True)]
 
-    def _keys(self, rule: Rule, rows: Collection[int]) -> tuple[list[AlertKey], list[InstanceKey]]:
-        name, kind = rule.name, rule.trigger
-        instances = self._snapshot.keys(np.fromiter(rows, np.intp, len(rows))).each()
-        keys = [AlertKey(name, kind, it.node, scope_of(it.scheduled_at, it.run, it.type, it.part)) for it in instances]
-        return keys, instances
+    def _keys(self, rule: Rule, rows: Rows) -> tuple[list[AlertKey], list[InstanceKey]]:
+        names, *rest = self._snapshot.keys(rows).lists()
+        scopes = map(scope_of, *rest, strict=True)
+        keys = map(AlertKey, repeat(rule.name), repeat(rule.trigger), names, scopes, strict=False)
+        return list(keys), list(map(InstanceKey, names, *rest, strict=True))

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, objects
+from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, blanks, objects
 from rules.delta import Delta
 from rules.graph import Graph
 from rules.instances import Instances
@@ -72,14 +72,13 @@ class Snapshot:
         return InstanceKey(name, rows.scheduled[row], rows.run[row], TYPES[rows.type[row]], rows.part[row])
 
     def keys(self, rows: Rows) -> Keys:
-        column, nodes, runs = self.instances.column, self.graph.nodes, self.instances.run
-        return Keys(
-            objects([nodes[node].name for node in column("node")[rows].tolist()]),
-            column("scheduled")[rows],
-            objects([runs[row] for row in rows.tolist()]),
-            column("type")[rows],
-            column("part")[rows],
-        )
+        column, runs = self.instances.column, self.instances.run[rows]
+        names = self.graph.names[column("node")[rows]]
+        return Keys(names, column("scheduled")[rows], runs, column("type")[rows], column("part")[rows])
+
+    def owners(self, rows: Rows) -> list[str]:
+        owners: list[str] = self.graph.owners[self.instances.column("node")[rows]].tolist()
+        return owners
 
     def status(self, row: int) -> Status:
         status: Status = STATUSES[self.instances.status[row]]
@@ -129,6 +128,14 @@ class Snapshot:
             return ""
         url = url.replace("{run}", _quoted(rows.run[row])).replace("{attempt}", _quoted(rows.attempt_id[row]))
         return url.replace("{part}", str(rows.part[row]))
+
+    def log_urls(self, rows: Rows) -> list[str]:
+        """Empty for NO_ROW."""
+        urls, known = blanks(len(rows)), np.flatnonzero(rows != NO_ROW)
+        known = known[self.graph.has_log[self.instances.column("node")[rows[known]]]]
+        urls[known] = objects(list(map(self.log_url, rows[known].tolist())))
+        listed: list[str] = urls.tolist()
+        return listed
 
     def record(self, row: int) -> Instance:
         return next(iter(self.records([row])))

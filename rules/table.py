@@ -4,7 +4,6 @@ Each column is a memoryview, because indexing one gives a plain number quickly; 
 Adding rows may replace the columns, and a removed row's number is used again.
 """
 
-import sys
 from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection, Sequence
@@ -18,12 +17,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from rules.calendar import day_of
-from rules.columns import (
-    Keys,
-    Rows,
-    Times,
-    pairs,
-)
+from rules.columns import Keys, Rows, Times, blanks, interned
 from rules.model import DONE, NO_ROW, PENDING, PERIODIC, WATCH_WINDOW, InstanceKey
 
 _FIRST_CAPACITY = 1024
@@ -82,15 +76,14 @@ class Table:
         self._used: dict[str, NDArray[Any]] = {}
         self._grow(0)
         self._used = dict(self._arrays)
-        self.run: list[str] = []
-        self.attempt_id: list[str] = []
+        self.run, self.attempt_id = blanks(0), blanks(0)  # of str, which no memoryview can hold
         self._last_scheduled: Times = np.empty(0)  # by node
         self._by_node: list[array[int]] = []
         self._last_asked: dict[int, DayRuns] = {}  # by node: pairing asks for the same day again and again
         self._free: list[int] = []
 
     def __len__(self) -> int:
-        return len(self.run) - len(self._free)
+        return len(self.column("node")) - len(self._free)
 
     def column(self, name: str) -> NDArray[Any]:
         """A column, cut to the rows that have ever been used."""
@@ -191,7 +184,6 @@ class Table:
             by_node[node].frombytes(listed[start:end])
 
     def remove(self, rows: Sequence[int]) -> None:
-        gone = set(rows)
         indices = np.asarray(rows, np.intp)
         nodes = np.unique(self.column("node")[indices]).tolist()
         for name, (_, blank) in _COLUMNS.items():
@@ -200,9 +192,8 @@ class Table:
             own = self._by_node[node]
             own[:] = array("i", filter(self.status.__getitem__, own))
             self._last_asked.pop(node, None)
-        for row in gone:
-            self.run[row] = self.attempt_id[row] = ""
-        self._free += sorted(gone, reverse=True)
+        self.run[indices] = self.attempt_id[indices] = ""
+        self._free += sorted(set(rows), reverse=True)
 
     def _add_unlisted(self, nodes: Rows, scheduled: Times, days: ArrayLike, keys: Keys | None) -> Rows:
         rows, column = self._take_rows(len(nodes)), self.column
@@ -213,18 +204,18 @@ class Table:
             column("type")[rows], column("planned")[rows] = PERIODIC.value, True
         else:
             column("type")[rows], column("part")[rows] = keys.type, keys.part
-            for row, run in pairs(rows, keys.run):
-                self.run[row] = sys.intern(run)
+            self.run[rows] = interned(keys.run)
         return rows
 
     def _take_rows(self, count: int) -> Rows:
         reused = self._free[: -count - 1 : -1]
         del self._free[len(self._free) - len(reused) :]
-        first, more = len(self.run), count - len(reused)
-        self.run += [""] * more
-        self.attempt_id += [""] * more
-        if len(self.run) > len(self.node):
-            self._grow(max(_FIRST_CAPACITY, 3 * len(self.run)))
+        first, more = len(self.column("node")), count - len(reused)
+        if first + more > len(self.node):
+            self._grow(max(_FIRST_CAPACITY, 3 * (first + more)))
+        if first + more > len(self.run):
+            room = blanks(more + first // 4)
+            self.run, self.attempt_id = np.append(self.run, room), np.append(self.attempt_id, room)
         if more:
             self._used = {name: whole[: first + more] for name, whole in self._arrays.items()}
             for name, (_, blank) in _COLUMNS.items():

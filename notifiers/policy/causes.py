@@ -43,19 +43,19 @@ def causes_of(alerts: list[Alert], snapshot: Snapshot, flaws: Flaws) -> Listing[
     ranked = np.lexsort((first, ranks[first], -blocks, ranks[first] >= len(NEEDS_A_PERSON)))
     rows, ranks, blocks = rows[first[ranked]], ranks[first[ranked]], blocks[ranked]
 
-    nodes = list(map(snapshot.graph.nodes.__getitem__, column("node")[rows].tolist()))
     causes = Listing(
         Cause,
-        node=[node.name for node in nodes],
+        node=snapshot.graph.names[column("node")[rows]].tolist(),
         reason=_REASONS[ranks].tolist(),
         scheduled_at=column("scheduled")[rows].tolist(),
         blocks=blocks.tolist(),
-        owner=[node.owner for node in nodes],
+        owner=snapshot.owners(rows),
     )
     described = list(causes[:_DESCRIBED])
     for position, (cause, row) in enumerate(zip(described, rows[:_DESCRIBED].tolist(), strict=True)):
         _describe(cause, row, snapshot, flaws, with_occupants=position < _WITH_OCCUPANTS)
-    return Listing.joined(Cause, [Listing.of(Cause, described), causes[_DESCRIBED:]])
+    causes.rewrite_first(described)
+    return causes
 
 
 def _blocks(rows: Rows, trace: Trace, own: Rows, cycles: list[set[int]]) -> Rows:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from itertools import chain
 
+import numpy as np
 from msgspec.structs import replace
 
 from notifiers.alerts import Alert
@@ -11,7 +12,6 @@ from notifiers.listing import Listing
 from notifiers.message import Cause, Message, MessageAlert, State
 from notifiers.policy.causes import causes_of
 from notifiers.policy.router import Batch, Router, Sends
-from rules.findings import Facts
 from rules.flaws import Flaws
 from rules.model import NO_ROW
 from rules.snapshot import Snapshot
@@ -42,7 +42,7 @@ class Composer:
             own, mentioned = batches[state, channel], tuple(sorted(people[state, channel] - {""}))
             sent = list(chain.from_iterable(map(sends.__getitem__, own)))
             alerts = Listing.joined(MessageAlert, map(listed.__getitem__, own))
-            self._add_baselines(alerts.columns["facts"], sent)
+            alerts.rewrite_first(list(map(self._detailed, alerts[:_DETAILED], sent, strict=False)))
             identity = repr((config_name, channel, state, now, sent[0].id, sent[0].sends))
             yield Message(
                 id=blake2b(identity.encode(), digest_size=12).hexdigest(),
@@ -56,7 +56,6 @@ class Composer:
             )
 
     def _listed(self, batch: Batch, sent: list[Alert]) -> Listing[MessageAlert]:
-        log_url, nodes, node_of = self._snapshot.log_url, self._snapshot.graph.nodes, self._snapshot.instances.node
         return Listing(
             MessageAlert,
             id=[it.id for it in sent],
@@ -68,15 +67,15 @@ class Composer:
             scheduled_at=[it.instance.scheduled_at if it.instance is not None else None for it in sent],
             ended_at=[it.ended_at for it in sent],
             owner=[it.owner for it in sent],
-            log_url=[log_url(it.row) if it.row != NO_ROW and nodes[node_of[it.row]].log_url else "" for it in sent],
+            log_url=self._snapshot.log_urls(np.fromiter([it.row for it in sent], np.intp, len(sent))),
             runbook=[self._router.terms[batch.rule].runbook] * len(sent),
             facts=[it.facts for it in sent],
         )
 
-    def _add_baselines(self, facts: list[Facts], sent: list[Alert]) -> None:
-        for place, alert in enumerate(sent[:_DETAILED]):
-            if alert.row != NO_ROW and not alert.facts.baselines and (names := self._endangered(alert.row)):
-                facts[place] = replace(alert.facts, baselines=tuple(names))
+    def _detailed(self, item: MessageAlert, alert: Alert) -> MessageAlert:
+        if alert.row != NO_ROW and not item.facts.baselines and (names := self._endangered(alert.row)):
+            item.facts = replace(item.facts, baselines=tuple(names))
+        return item
 
     def _causes_if_possible(self, sent: list[Alert]) -> Listing[Cause]:
         """A page without its cause is better than none."""

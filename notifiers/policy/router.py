@@ -64,12 +64,11 @@ class Router:
             alert.row = NO_ROW
 
     def _locate(self, alerts: list[Alert]) -> None:
-        find, nodes, node_of = self._snapshot.find, self._snapshot.graph.nodes, self._snapshot.instances.node
         for alert in alerts:
-            if alert.row == NO_ROW and alert.instance:
-                alert.row = find(alert.instance)
-            if alert.row != NO_ROW:
-                alert.owner = nodes[node_of[alert.row]].owner
+            if alert.row == NO_ROW and alert.instance:  # one that has just opened has its row and its owner
+                alert.row = self._snapshot.find(alert.instance)
+                if alert.row != NO_ROW:
+                    alert.owner = self._snapshot.node(alert.row).owner
 
     def _decide(self, alerts: list[Alert]) -> Sends:
         self._audiences = {}
@@ -184,16 +183,16 @@ class Router:
     def _record(self, batch: Batch, alerts: list[Alert]) -> None:
         terms, now, changed = self.terms[batch.rule], self._snapshot.now, self._ledger.changed
         self._memory.put(_memory_key(batch), now)
-        if batch.state != "resolved":
-            for alert in alerts:
-                alert.sends, alert.sent_at = alert.sends + 1, now
         if batch.state != "firing":
             for alert in alerts:
+                if batch.state == "notice":
+                    alert.sends, alert.sent_at = alert.sends + 1, now
                 alert.held = ""
                 self._ledger.close(alert)
             return
         most, recipients = terms.max_alerts, batch.recipients
         for alert in alerts:
+            alert.sends, alert.sent_at = alert.sends + 1, now
             alert.told = tuple(sorted({*alert.told, *recipients})) if alert.told else recipients
             alert.held = "spent" if alert.sends >= most else ""
             changed[alert.id] = alert

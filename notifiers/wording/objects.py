@@ -1,13 +1,11 @@
 """A message's alerts and causes as JSON objects, for webhooks, replays and templates."""
 
 from collections.abc import Iterator
-from itertools import repeat
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
 
-from notifiers.listing import Listing
 from notifiers.message import Cause, Message, MessageAlert
 from rules.calendar import iso
 
@@ -54,28 +52,19 @@ def message_object(message: Message, zone: ZoneInfo, most: int) -> Json:
 def encoded(message: Message, zone: ZoneInfo, words: Json) -> bytes:
     """The message object, with every alert and cause."""
     content = message_object(message, zone, DETAILED) | words
-    content["alerts"] += map(_brief_alerts, _slices(message.alerts), repeat(zone))
-    content["causes"] += map(_brief_causes, _slices(message.causes))
+    of = message.alerts.columns
+    times = {at: _iso(at, zone) for at in set(of["scheduled_at"])}
+    content["alerts"] += _briefly(_BriefAlert, of | {"scheduled_at": list(map(times.__getitem__, of["scheduled_at"]))})
+    content["causes"] += _briefly(_BriefCause, message.causes.columns)
     return msgspec.json.encode(content)
 
 
-def _slices[T: msgspec.Struct](items: Listing[T]) -> Iterator[dict[str, list[Any]]]:
-    return (items[start : start + _SLICE].columns for start in range(DETAILED, len(items), _SLICE))
-
-
-def _brief_alerts(of: dict[str, list[Any]], zone: ZoneInfo) -> msgspec.Raw:
-    times = {at: _iso(at, zone) for at in set(of["scheduled_at"])}
-    columns = of["id"], of["rule"], of["kind"], of["subject"], map(times.__getitem__, of["scheduled_at"]), of["send"]
-    return _items(map(_BriefAlert, *columns, strict=True))
-
-
-def _brief_causes(of: dict[str, list[Any]]) -> msgspec.Raw:
-    return _items(map(_BriefCause, of["node"], of["reason"], strict=True))
-
-
-def _items(items: Iterator[object]) -> msgspec.Raw:
-    """Without their brackets, so that several slices encode as one array."""
-    return msgspec.Raw(memoryview(msgspec.json.encode(list(items)))[1:-1])
+def _briefly(kind: type[msgspec.Struct], columns: dict[str, list[Any]]) -> Iterator[msgspec.Raw]:
+    """Those past the detailed ones, in slices without their brackets, so that they encode as one array."""
+    wanted = [columns[name] for name in kind.__struct_fields__]
+    for start in range(DETAILED, len(wanted[0]), _SLICE):
+        items = map(kind, *(column[start : start + _SLICE] for column in wanted), strict=True)
+        yield msgspec.Raw(memoryview(msgspec.json.encode(list(items)))[1:-1])
 
 
 def _iso(moment: float | None, zone: ZoneInfo) -> str | None:

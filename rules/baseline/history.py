@@ -59,8 +59,8 @@ def latest_attempts(snapshot: Snapshot, rows: Ints) -> Table:
     table = np.empty(len(rows), ATTEMPT)
     for name in ("scheduled", "started", "ended", "node", "day", "part", "type", "outcome"):
         table[name] = instances.column(name)[rows]
-    runs = instances.run
-    table["run"] = [run_number(run) if (run := runs[row]) else 0 for row in rows.tolist()]
+    runs = instances.run[rows]
+    table["run"] = np.fromiter(map(run_number, runs.tolist()), np.uint32) if runs.any() else 0
     return table
 
 

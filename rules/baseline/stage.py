@@ -68,7 +68,7 @@ class Stage:
         rows = self._with_ancestors(cast.rivals, cast.until, cast.covered)
         table, states = latest_attempts(snapshot, rows), states_at(snapshot.instances, rows, cast.until)
         status, since = states
-        place = np.full(len(snapshot.instances.run), -1, np.int32)
+        place = np.full(len(snapshot.instances.column("node")), -1, np.int32)
         place[rows] = np.arange(len(rows))
         parents, children, above, holds = self._edges(rows, cast.until)
         upstream, downstream = place[parents], place[children]
@@ -146,7 +146,7 @@ class Stage:
 
     def _with_ancestors(self, rows: Ints, until: float, whole: Ints) -> Ints:
         """These rows and all that hold them, together with `whole`, which has its ancestors already."""
-        found = np.zeros(len(self._snapshot.instances.run), np.bool_)
+        found = np.zeros(len(self._snapshot.instances.column("node")), np.bool_)
         found[whole] = True
         rows = np.unique(rows[~found[rows]])
         found[rows] = True

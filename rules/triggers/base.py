@@ -10,6 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from rules.census import Census
+from rules.columns import Rows, Times
 from rules.findings import AlertKey, Facts, Finding
 from rules.memory import Memory
 from rules.model import Node
@@ -48,6 +49,11 @@ class InstanceRule(Rule):
 
     def latest_deadline(self, node: Node, scheduled: float, day: int, zone: ZoneInfo) -> float | None:
         """The furthest deadline that it could set for an instance that is not planned yet."""
+        return None
+
+    def evident_faults(self, snapshot: Snapshot, rows: Rows) -> tuple[Rows, Times, list[Facts]] | None:
+        """A short way for a storm, if it sets no deadlines: those of many rows whose columns show a fault that
+        lasts, with when it began. They are spared `judge`, which must agree."""
         return None
 
     def judge(self, snapshot: Snapshot, row: int, passed: float | None) -> Fault | None:

@@ -1,4 +1,5 @@
 import random
+from itertools import batched
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -63,6 +64,22 @@ def test_instances_come_back_from_the_journal_and_into_a_new_snapshot_whole(seed
     restored.restore(Records.of(stored))
     rows = restored.instances
     assert list(restored.records([row for row in range(len(rows)) if not rows.planned[row]])) == stored
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_restored_instances_are_found_in_order_of_time_whatever_order_they_came_in(seed):
+    chance = random.Random(seed)
+    stored = known(after({"reports": [any_report(chance) for _ in range(60)]}))
+    chance.shuffle(stored)
+    restored = Snapshot(ZoneInfo("UTC"))
+    restored.restore_graph({"main": (list(map(Node, "ab")), [])}, [])
+    for batch in batched(stored, 7, strict=False):
+        restored.restore(Records.of(batch))
+    restored.begin(NOW)
+    for name, node in restored.graph.ids.items():
+        own = sorted((it for it in stored if it.key.node == name), key=lambda it: it.key.scheduled_at)
+        assert list(restored.records(restored.instances.of_node(node))) == own
+    assert len(restored.instances) == sum(it.key.node != "c" for it in stored)
 
 
 @pytest.mark.parametrize("key", [InstanceKey("b", "noon"), InstanceKey("b", -1), InstanceKey("b", NOW, part=2**40)])
