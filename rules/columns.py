@@ -1,7 +1,7 @@
 """Keys, attempts, reports and stored instances as parallel arrays: a million take a few calls, not a few each."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from operator import is_not, truth
@@ -198,6 +198,14 @@ def truths(values: Iterable[object]) -> Mask:
 
 def is_given(values: Objects) -> Mask:
     return truths(map(is_not, values.tolist(), repeat(None)))
+
+
+def among(known: Collection[int], rows: Rows) -> set[int]:
+    """Those of `rows` that are `known`, going through the fewer: a million at once would hold up other threads."""
+    if len(rows) <= len(known):
+        return set(filter(known.__contains__, rows.tolist()))
+    listed = np.fromiter(known, np.intp, len(known))
+    return set(listed[np.isin(listed, rows)].tolist())
 
 
 def pairs(rows: Rows, values: NDArray[Any], chosen: Mask | None = None) -> Iterable[tuple[int, Any]]:

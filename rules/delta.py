@@ -29,8 +29,10 @@ class Delta:
 
     def reshape(self, nodes: Rows, days: NDArray[np.integer], *, unsettles: bool = True) -> None:
         """Each node has gained or lost a row on its day."""
-        latest_first = days.argsort(kind="stable")[::-1]
-        first_days = dict(zip(nodes[latest_first].tolist(), days[latest_first].tolist(), strict=True))
+        distinct, which = np.unique(nodes, return_inverse=True)
+        firsts = np.full(len(distinct), days.max(initial=0))
+        np.minimum.at(firsts, which, days)
+        first_days = dict(zip(distinct.tolist(), firsts.tolist(), strict=True))
         for known in (self.reshaped, self.unsettled) if unsettles else (self.reshaped,):
             earlier = {node: known[node] for node in known.keys() & first_days.keys() if known[node] < first_days[node]}
             known.update(first_days)

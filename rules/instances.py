@@ -1,6 +1,6 @@
 """The table of instances, with what does not fit its columns: earlier attempts, messages and notes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import repeat
 from math import nan
 from zoneinfo import ZoneInfo
@@ -15,6 +15,7 @@ from rules.columns import (
     Objects,
     Records,
     Rows,
+    among,
     blanks,
     interned,
     is_given,
@@ -62,10 +63,10 @@ class Instances(Table):
             _gather(self.stated_upstream, rows, None),
         )
 
-    def remove(self, rows: Sequence[int]) -> None:
+    def remove(self, rows: Rows) -> None:
         super().remove(rows)
         for sparse in (self.earlier, self.message, self.note, self.undone, self.stated_upstream):
-            for row in sparse.keys() & rows:
+            for row in among(sparse, rows):
                 del sparse[row]
 
     def attempts(self, row: int) -> tuple[Attempt, ...]:

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, blanks, objects
+from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, among, blanks, objects
 from rules.delta import Delta
 from rules.graph import Graph
 from rules.instances import Instances
@@ -224,18 +224,18 @@ class Snapshot:
     def remove(self, rows: list[int]) -> None:
         """These instances do not exist after all."""
         self.delta.removed += [self.key(row) for row in rows]
-        self.forget(rows, are_gone=True)
+        self.forget(np.array(list(set(rows)), np.intp), are_gone=True)
 
-    def forget(self, rows: list[int], *, are_gone: bool = False) -> None:
+    def forget(self, rows: Rows, *, are_gone: bool = False) -> None:
         """Free these rows. Unless they `are_gone`, the instances live on in the store."""
-        if not rows:
+        if not len(rows):
             return
         nodes, days, status = (self.instances.column(name)[rows] for name in ("node", "day", "status"))
         mattered = (status < DONE) | are_gone
         self.delta.reshape(nodes[mattered], days[mattered])
         self.delta.reshape(nodes[~mattered], days[~mattered], unsettles=False)
-        self.delta.reported.difference_update(rows)
-        self.delta.changed.difference_update(rows)
+        self.delta.reported -= among(self.delta.reported, rows)
+        self.delta.changed -= among(self.delta.changed, rows)
         self.instances.remove(rows)
 
     def settle(self) -> None:
@@ -260,7 +260,7 @@ class Snapshot:
         rows = [row for node in gone for row in table.of_node(node)]
         history = {row for row in rows if table.status[row] >= DONE and not table.planned[row]}
         self.remove([row for row in rows if row not in history])
-        self.forget(list(history))
+        self.forget(np.array(list(history), np.intp))
 
     def _merge(self, changes: Changes) -> None:
         def refuse(name: str, error: Exception) -> None:

@@ -80,7 +80,7 @@ class Table:
         self._last_scheduled: Times = np.empty(0)  # by node
         self._by_node: list[array[int]] = []
         self._last_asked: dict[int, DayRuns] = {}  # by node: pairing asks for the same day again and again
-        self._free: list[int] = []
+        self._free = array("i")
 
     def __len__(self) -> int:
         return len(self.column("node")) - len(self._free)
@@ -183,17 +183,16 @@ class Table:
         for node, (start, end) in zip(nodes[starts].tolist(), pairwise(cuts), strict=True):
             by_node[node].frombytes(listed[start:end])
 
-    def remove(self, rows: Sequence[int]) -> None:
-        indices = np.asarray(rows, np.intp)
-        nodes = np.unique(self.column("node")[indices]).tolist()
+    def remove(self, rows: Rows) -> None:
+        nodes = np.unique(self.column("node")[rows]).tolist()
         for name, (_, blank) in _COLUMNS.items():
-            self.column(name)[indices] = blank
+            self.column(name)[rows] = blank
+        self.run[rows] = self.attempt_id[rows] = ""
         for node in nodes:
             own = self._by_node[node]
             own[:] = array("i", filter(self.status.__getitem__, own))
             self._last_asked.pop(node, None)
-        self.run[indices] = self.attempt_id[indices] = ""
-        self._free += sorted(set(rows), reverse=True)
+        self._free.frombytes(np.sort(rows)[::-1].astype(np.intc).tobytes())
 
     def _add_unlisted(self, nodes: Rows, scheduled: Times, days: ArrayLike, keys: Keys | None) -> Rows:
         rows, column = self._take_rows(len(nodes)), self.column

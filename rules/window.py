@@ -5,11 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from rules.calendar import day_of
+from rules.columns import Rows
 from rules.model import DONE, NO_ROW, WATCH_WINDOW, Status
 from rules.snapshot import Snapshot
 
 
-def forgettable(snapshot: Snapshot, moment: float, pinned: Iterable[int]) -> list[int]:
+def forgettable(snapshot: Snapshot, moment: float, pinned: Iterable[int]) -> Rows:
     """Rows that nothing watched at `moment` depends on.
 
     A node's day goes whole or not at all, since pairing and "the day's nth instance" count its siblings.
@@ -19,7 +20,7 @@ def forgettable(snapshot: Snapshot, moment: float, pinned: Iterable[int]) -> lis
     is_old = (status > 0) & (days < day_of(moment - WATCH_WINDOW, snapshot.zone))
     old = np.flatnonzero(is_old)
     if not len(old):
-        return []
+        return old
     kept = set(old[(column("watched_until")[old] > moment) | (status[old] == Status.RUNNING.value)].tolist())
     kept.update(row for row in pinned if row != NO_ROW and is_old[row])
     # An old failure that still holds a newer instance back is its cause.
@@ -34,5 +35,4 @@ def forgettable(snapshot: Snapshot, moment: float, pinned: Iterable[int]) -> lis
                 kept.add(other)
                 todo.append(other)
     node_days = column("node")[old].astype(np.int64) << 32 | days[old]
-    gone: list[int] = old[~np.isin(node_days, [rows.node[row] << 32 | rows.day[row] for row in kept])].tolist()
-    return gone
+    return old[~np.isin(node_days, [rows.node[row] << 32 | rows.day[row] for row in kept])]
