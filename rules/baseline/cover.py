@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import count
 
 from rules.baseline.cycles import Cycle
 from rules.model import DONE, Status
@@ -15,40 +16,32 @@ class Cover:
         self._snapshot = snapshot
         self._upstream: dict[int, tuple[int, ...]] = {}
         self._paired: defaultdict[int, list[int]] = defaultdict(list)  # each node's rows in `_upstream`
-        self._cycles: list[Cycle] = []
-        self._nodes: set[int] = set()
+        self._bits: dict[Cycle, int] = {}  # each open cycle's own, in the cycles' order
+        self._by_bit: dict[int, tuple[int, Cycle]] = {}  # by the bit's length: the cycle, after its place in that order
+        self._roots: dict[Cycle, set[int]] = {}  # what each waited for, when it was last looked at
         self.rows: dict[int, int] = {}  # upstream first; each has a bit set for every cycle that covers it
         self.stuck: set[int] = set()  # the failed and the frozen among them
         self.touched = False  # this tick changed a covered instance
         self.jolted = False  # in this tick a cycle opened, or an instance got stuck
 
     def update(self, cycles: list[Cycle], *, regrouped: bool) -> None:
-        delta, instances = self._snapshot.delta, self._snapshot.instances
-        repaired = delta.repaired | delta.reshaped.keys()
-        for node in repaired & self._paired.keys():
-            for row in self._paired.pop(node):
-                del self._upstream[row]
-        rebuild = regrouped or not self._nodes.isdisjoint(repaired)
-        stuck_before, changed = set(self.stuck), delta.changed & self.rows.keys()
-        if not rebuild:
-            for row in changed:
-                if instances.status[row] >= DONE:
-                    del self.rows[row]
-                    # It was marked as done by hand, so what is above it may no longer matter.
-                    rebuild = rebuild or any(parent in self.rows for parent in self.holding(row))
-                elif instances.status[row] == Status.FAILED:
-                    rebuild = True  # a descendant may run after a failure
-        known = set(self._cycles)
-        opened = any(cycle not in known for cycle in cycles)
-        if rebuild or opened or any(cycle.waiting for cycle in known.difference(cycles)):
-            self._rebuild(cycles)
-            changed = self.rows.keys() | self.stuck
-        self.stuck = {row for row in (*changed, *self.stuck) if row in self.rows and instances.status[row] in STUCK}
-        self.touched, self.jolted = bool(changed), opened or not self.stuck <= stuck_before
+        """Only the cycles whose cover may have changed are walked again."""
+        status, stuck_before = self._snapshot.instances.status, self.stuck
+        changed = self._snapshot.delta.changed & self.rows.keys()
+        opened = any(cycle not in self._bits for cycle in cycles)
+        outdated = self._unpair_repaired() | self._drop_done(changed) | self._seat(cycles) | self._with_new_roots()
+        if outdated:
+            kept = ~outdated
+            self.rows = {row: left for row, bits in self.rows.items() if (left := bits & kept)}
+            changed.update(self._walk([cycle for cycle, bit in self._bits.items() if bit & outdated]))
+        self.stuck = {row for row in (*changed, *self.stuck) if row in self.rows and status[row] in STUCK}
+        self.touched = bool(changed or ((outdated or regrouped) and self.rows))
+        self.jolted = opened or not self.stuck <= stuck_before
 
     def forget_pairs(self) -> None:
         self._upstream.clear()
         self._paired.clear()
+        self._roots.clear()
 
     def upstream(self, row: int) -> tuple[int, ...]:
         """The rows that `row` waits for, done or not."""
@@ -81,22 +74,62 @@ class Cover:
 
     def cycles_of(self, rows: Iterable[int]) -> list[Cycle]:
         """The open cycles that cover any of these rows."""
-        bits, cycles = 0, []
+        bits, found = 0, []
         for row in rows:
             bits |= self.rows.get(row, 0)
         while bits:
-            lowest = bits & -bits
-            cycles.append(self._cycles[lowest.bit_length() - 1])
-            bits ^= lowest
-        return [cycle for cycle in cycles if cycle.is_open]
+            found.append(self._by_bit[bits.bit_length()])
+            bits ^= 1 << bits.bit_length() - 1
+        return [cycle for _, cycle in sorted(found) if cycle.is_open]
 
-    def _rebuild(self, cycles: list[Cycle]) -> None:
-        self._cycles = cycles
+    # These four return the bits of the cycles whose cover may have changed.
+
+    def _unpair_repaired(self) -> int:
+        delta, outdated = self._snapshot.delta, 0
+        for node in (delta.repaired | delta.reshaped.keys()) & self._paired.keys():
+            for row in self._paired.pop(node):
+                del self._upstream[row]
+                outdated |= self.rows.get(row, 0)
+        return outdated
+
+    def _drop_done(self, changed: set[int]) -> int:
+        status, outdated = self._snapshot.instances.status, 0
+        for row in changed:
+            if status[row] >= DONE:
+                bits = self.rows.pop(row)
+                if self.holding(row):  # it was marked as done by hand, so what is above it may no longer matter
+                    outdated |= bits
+            elif status[row] == Status.FAILED:  # a descendant may run after a failure
+                outdated |= self.rows[row]
+        return outdated
+
+    def _seat(self, cycles: list[Cycle]) -> int:
+        """A cycle keeps its bit while it is open, and then leaves it to another."""
+        if cycles == list(self._bits):
+            return 0
+        before, taken = self._bits, {self._bits.get(cycle) for cycle in cycles}
+        free = (1 << place for place in count() if 1 << place not in taken)
+        self._bits = {cycle: before.get(cycle) or next(free) for cycle in cycles}
+        self._by_bit = {bit.bit_length(): (place, cycle) for place, (cycle, bit) in enumerate(self._bits.items())}
+        self._roots = {cycle: roots for cycle, roots in self._roots.items() if cycle in self._bits}
+        return sum(bit for cycle, bit in before.items() if cycle not in self._bits)
+
+    def _with_new_roots(self) -> int:
+        status, outdated = self._snapshot.instances.status, 0
+        for cycle, bit in self._bits.items():
+            if (roots := self._roots.get(cycle)) != cycle.waiting:
+                self._roots[cycle] = set(cycle.waiting)
+                if roots is None or cycle.waiting != {row for row in roots if status[row] < DONE}:
+                    outdated |= bit
+        return outdated
+
+    def _walk(self, cycles: list[Cycle]) -> Iterable[int]:
+        """Add what these cycles cover, and return that."""
         parents = self._with_ancestors(row for cycle in cycles for row in cycle.rows if row in cycle.waiting)
-        bits = self.rows = dict.fromkeys(parents, 0)
-        for position, cycle in enumerate(cycles):
+        bits = dict.fromkeys(parents, 0)
+        for cycle in cycles:
             for row in cycle.waiting:
-                bits[row] |= 1 << position
+                bits[row] |= self._bits[cycle]
         todo, passed = list(parents), set()
         while todo:  # downstream first, so only a loop brings a row round again
             row = todo.pop()
@@ -106,5 +139,7 @@ class Cover:
                     bits[parent] |= bits[row]
                     if parent in passed:
                         todo.append(parent)
-        node = self._snapshot.instances.node
-        self._nodes = {node[row] for row in bits}
+        # The order holds: a row that stayed has kept its ancestors, so none of them is added after it.
+        for row, own in bits.items():
+            self.rows[row] = self.rows.get(row, 0) | own
+        return parents
