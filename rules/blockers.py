@@ -60,7 +60,7 @@ class Trace:
         seen = set(todo)
         for row in todo:
             reason = reason_of(snapshot, flaws, row)
-            above = list(snapshot.pairing.unfinished_upstream(row)) if reason == "ancestors" else ()
+            above = snapshot.pairing.unfinished_upstream(row) if reason == "ancestors" else ()
             # A sensor whose target is unknown waits for ancestors, yet is the furthest that can be named.
             if not above and reason != "done":
                 self.causes[row] = reason

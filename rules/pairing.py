@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from math import inf
 
 from rules.graph import Graph
 from rules.instances import Instances
@@ -16,14 +17,14 @@ class Pairing:
     def __init__(self, graph: Graph, instances: Instances) -> None:
         self._graph, self._instances = graph, instances
 
-    def upstream(self, row: int) -> Iterator[int]:
+    def upstream(self, row: int) -> list[int]:
         """The rows that `row` waits for, done or not."""
-        return self._above(row, _ANY)
+        return self._above(row, _ANY, inf)
 
-    def unfinished_upstream(self, row: int) -> Iterator[int]:
-        """The rows that hold `row` back."""
+    def unfinished_upstream(self, row: int, enough: float = inf) -> list[int]:
+        """The rows that hold `row` back. It looks no further once it has `enough`."""
         runs_after_failure = self._graph.nodes[self._instances.node[row]].runs_after_failure
-        return self._above(row, _NOT_OVER if runs_after_failure else _UNFINISHED)
+        return self._above(row, _NOT_OVER if runs_after_failure else _UNFINISHED, enough)
 
     def downstream(self, row: int) -> Iterator[int]:
         """The rows that wait for `row`."""
@@ -43,20 +44,25 @@ class Pairing:
                 if row in awaited:
                     yield other
 
-    def _above(self, row: int, statuses: frozenset[int]) -> Iterator[int]:
-        graph, instances, status = self._graph, self._instances, self._instances.status
-        stated: set[int] = set()
-        for key in instances.stated_upstream.get(row, ()):
-            parent = graph.find(key.node)
-            if parent is not None and (found := instances.find(parent, key)) != NO_ROW:
-                stated.add(parent)
-                if status[found] in statuses:
-                    yield found
-        for parent, edge in graph.parents[instances.node[row]]:
-            if parent not in stated:
-                for found in self._along(edge, parent, row):
-                    if status[found] in statuses:
-                        yield found
+    def _above(self, row: int, statuses: frozenset[int], enough: float) -> list[int]:
+        instances = self._instances
+        status, stated = instances.status, self._stated(row) if row in instances.stated_upstream else ()
+        found = [other for other in stated if status[other] in statuses] if stated else []
+        named = {instances.node[other] for other in stated} if stated else stated
+        for parent, edge in self._graph.parents[instances.node[row]]:
+            if parent not in named:
+                for other in self._along(edge, parent, row):
+                    if status[other] in statuses:
+                        found.append(other)
+                        if len(found) >= enough:
+                            return found
+        return found
+
+    def _stated(self, row: int) -> list[int]:
+        """The rows that its source says it waits for. They replace the pairing with their nodes."""
+        keys, find = self._instances.stated_upstream[row], self._instances.find
+        rows = (find(node, key) for key in keys if (node := self._graph.find(key.node)) is not None)
+        return [other for other in rows if other != NO_ROW]
 
     def _along(self, edge: Edge, parent: int, row: int) -> Sequence[int]:
         instances = self._instances

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rules.columns import small
 from rules.delta import Delta
 from rules.graph import Graph
 from rules.instances import Instances
@@ -21,13 +22,13 @@ class Waiting:
         """Only where it may have changed."""
         rows = self._instances
         todo = self._may_have_moved(delta).union(delta.changed, self._start_times.pop_due(now))
-        listed, status = np.fromiter(todo, np.intp, len(todo)), rows.status
+        listed = np.fromiter(todo, np.intp, len(todo))
         listed = listed[rows.column("derived")[listed] > 0]
         # Pairing is quickest when it is asked about one day of a node at a time.
-        for row in listed[np.lexsort((rows.column("node")[listed], rows.column("day")[listed]))].tolist():
-            if (new := self._status(row, now)) != status[row]:
-                status[row] = new
-                delta.changed.add(row)
+        listed = listed[np.lexsort((rows.column("node")[listed], rows.column("day")[listed]))]
+        new = small(self._status(row, now) for row in listed.tolist())
+        delta.changed.update(listed[new != rows.column("status")[listed]].tolist())
+        rows.column("status")[listed] = new
 
     def _may_have_moved(self, delta: Delta) -> set[int]:
         """Rows that have not changed themselves, but whose ancestors or pairing have."""
@@ -69,10 +70,11 @@ class Waiting:
 
     def _status(self, row: int, now: float) -> int:
         rows = self._instances
-        blocker = rows.waits_on[row] = next(self._pairing.unfinished_upstream(row), NO_ROW)
+        above = self._pairing.unfinished_upstream(row, 1)
+        rows.waits_on[row] = above[0] if above else NO_ROW
         if rows.tries[row] > 1 and rows.queued[row] <= now and not rows.outcome[row]:
             return WAITING_RESOURCES  # a rerun waits from its queue time, whatever is above it
-        if blocker != NO_ROW:
+        if above:
             return NOT_STARTED
         if rows.scheduled[row] <= now:
             return WAITING_RESOURCES

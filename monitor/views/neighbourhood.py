@@ -67,7 +67,7 @@ def neighbourhood(
         for row in todo:
             own = vertices[row]
             if row not in opened:
-                own.expandable = next(neighbours(row), None) is not None
+                own.expandable = any(True for _ in neighbours(row))
                 continue
             found = sorted(
                 set(neighbours(row)), key=lambda other: (ranks[rows.status[other]], snapshot.node(other).name)

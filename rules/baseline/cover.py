@@ -20,6 +20,7 @@ class Cover:
         self._by_bit: dict[int, tuple[int, Cycle]] = {}  # by the bit's length: the cycle, after its place in that order
         self._roots: dict[Cycle, set[int]] = {}  # what each waited for, when it was last looked at
         self.rows: dict[int, int] = {}  # upstream first; each has a bit set for every cycle that covers it
+        self.walks = 0  # `rows` gains nothing while this stays the same
         self.stuck: set[int] = set()  # the failed and the frozen among them
         self.touched = False  # this tick changed a covered instance
         self.jolted = False  # in this tick a cycle opened, or an instance got stuck
@@ -139,6 +140,7 @@ class Cover:
                     bits[parent] |= bits[row]
                     if parent in passed:
                         todo.append(parent)
+        self.walks += 1
         # The order holds: a row that stayed has kept its ancestors, so none of them is added after it.
         for row, own in bits.items():
             self.rows[row] = self.rows.get(row, 0) | own

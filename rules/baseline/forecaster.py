@@ -8,6 +8,7 @@ from math import inf
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from rules.baseline.arrays import Floats, Ints, row_quantile
 from rules.baseline.aside import in_thread
@@ -28,7 +29,7 @@ _PAIRED_IN_A_TICK, _PLAYED_IN_A_TICK = 20_000, 20_000
 _SHOWN = [LEVELS.tolist().index(level) for level in (0.1, 0.5, 0.9)]
 
 
-class Expected(NamedTuple):
+class Expected(Struct, gc=False):
     """The middle scenario of one covered instance."""
 
     start: float
@@ -64,6 +65,8 @@ class Forecaster:
         self._is_due = False
         self._playing: Future[Prediction] | None = None
         self.latest = Prediction(-inf, {}, {}, {}, learner.profile)
+        self._compared: tuple[object, int] = None, 0  # the prediction and the cover that `_lacking` is of
+        self._lacking: list[int] = []
 
     @property
     def has_news(self) -> bool:
@@ -118,8 +121,10 @@ class Forecaster:
 
     def _unforeseen(self) -> set[Cycle]:
         """The cycles that wait for an instance which the latest prediction lacks."""
-        rows, expected = self._cover.rows.keys(), self.latest.expected.keys()
-        return set() if expected >= rows else set(self._cover.cycles_of(rows - expected))
+        cover, expected = self._cover, self.latest.expected
+        if self._compared[0] is not expected or self._compared[1] != cover.walks:
+            self._compared, self._lacking = (expected, cover.walks), [row for row in cover.rows if row not in expected]
+        return set(cover.cycles_of(self._lacking))
 
     def _has_moved_on(self, needed: set[int]) -> bool:
         if not self._played:
@@ -164,12 +169,12 @@ class Forecaster:
             times[times == inf] = scene.now  # in a loop, an instance may be left unplayed
             starts, ends = row_quantile(times, 0.5).reshape(2, -1).tolist()
             series, known = outlook.series[shown].tolist(), outlook.known[shown].tolist()
-            each = map(Expected, starts, ends, series, known, strict=True)
+            each = zip(cast.covered.tolist(), starts, ends, series, known, strict=True)
             return Prediction(
                 at=scene.now,
                 quantiles=dict(zip(cycles, scene.now + correction.quantiles(examples), strict=True)),
                 middles=dict(zip(cycles, examples["p50"].tolist(), strict=True)),
-                expected=dict(zip(cast.covered.tolist(), each, strict=True)),
+                expected={row: Expected(*fields) for row, *fields in each},
                 profile=profile,
             )
 
