@@ -1,7 +1,8 @@
 """Failures over 100 rules, from the first HTTP byte to the last alert delivered, beside Alertmanager.
 
-Each side is tried at several settings on a fresh server. The quickest then take turns, and each side's best median
-counts. Dawnwatch commits everything to PostgreSQL first; Alertmanager holds alerts in memory.
+Each side is tried at several settings on a fresh server. The quickest then take turns. Dawnwatch's best median
+counts, and the median of Alertmanager's best time in each turn, since its best wait depends on how busy the host is.
+Dawnwatch commits everything to PostgreSQL first; Alertmanager holds alerts in memory.
 """
 
 import asyncio
@@ -34,7 +35,6 @@ class Tally:
 
     def __init__(self, wanted: int) -> None:
         self._wanted, self._counts = wanted, {}
-        self._patience = 1 + wanted / 20_000  # seconds; a setting that is slower is nobody's best
         self.done = asyncio.get_running_loop().create_future()
 
     def take(self, body: bytes) -> None:
@@ -43,14 +43,14 @@ class Tally:
         if sum(self._counts.values()) >= self._wanted and not self.done.done():
             self.done.set_result(arrived)
 
-    async def time(self, send, bodies: list[bytes]) -> float:
+    async def time(self, send, bodies: list[bytes], patience: float) -> float:
         async def sender() -> None:
             while bodies:
                 await send(bodies.pop())
 
         started = time.perf_counter()
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience), asyncio.TaskGroup() as senders:
+            async with asyncio.timeout(patience), asyncio.TaskGroup() as senders:
                 senders.create_task(sender())
                 senders.create_task(sender())
                 return await self.done - started
@@ -61,7 +61,7 @@ def batches(items: list, size: int) -> list[list]:
     return [items[at : at + size] for at in range(0, len(items), size)]
 
 
-async def dawnwatch(folder: Path, count: int, batch: int) -> float:
+async def dawnwatch(folder: Path, count: int, patience: float, batch: int) -> float:
     tally = Tally(count)
     rules = [f'[[rules]]\nname = "r{n}"\ntrigger = "error"\nworkspaces = ["w{n}"]' for n in range(RULES)]
     async with webhook(tally.take) as hook, aiohttp.ClientSession() as session:
@@ -74,10 +74,10 @@ async def dawnwatch(folder: Path, count: int, batch: int) -> float:
             now = time.time()
             failures = [failure(f"n{n}", now // 60 * 60 - 60, now) for n in range(count)]
             bodies = [msgspec.json.encode({"attempts": part}) for part in batches(failures, batch)]
-            return await tally.time(lambda body: site.push(session, body), bodies)
+            return await tally.time(lambda body: site.push(session, body), bodies, patience)
 
 
-async def alertmanager(folder: Path, count: int, batch: int, wait: str) -> float:
+async def alertmanager(folder: Path, count: int, patience: float, batch: int, wait: str) -> float:
     tally, url = Tally(count), f"http://127.0.0.1:{free_port()}"
     async with webhook(tally.take) as hook, aiohttp.ClientSession() as session:
         route = {"receiver": "hook", "group_by": ["alertname"], "group_wait": wait, "group_interval": wait}
@@ -88,17 +88,19 @@ async def alertmanager(folder: Path, count: int, batch: int, wait: str) -> float
         async with serving(command, folder / "log", f"{url}/-/ready"):
             alerts = [{"labels": {"alertname": f"r{n * RULES // count}", "node": f"n{n}"}} for n in range(count)]
             bodies = list(map(msgspec.json.encode, batches(alerts, batch)))
-            return await tally.time(lambda body: post(session, f"{url}/api/v2/alerts", body), bodies)
+            return await tally.time(lambda body: post(session, f"{url}/api/v2/alerts", body), bodies, patience)
 
 
-async def timed(contender, count: int, setting: tuple) -> float:
+async def timed(contender, count: int, setting: tuple, patience: float = 60) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        return await contender(Path(folder), count, *setting)
+        return await contender(Path(folder), count, patience, *setting)
 
 
 async def finalists(contender, count: int, settings: list[tuple], how_many: int) -> dict[tuple, list[float]]:
     """The quickest settings, by one run each. Several go on, since one run may mislead."""
-    times = {setting: await timed(contender, count, setting) for setting in settings}
+    times = {}
+    for setting in settings:  # one that takes half as long again as the best so far is given up
+        times[setting] = await timed(contender, count, setting, 1.5 * min([40, *times.values()]))
     finished = (f"{setting} {took:.2f} s" for setting, took in times.items() if took < inf)
     print(f"  {contender.__name__}: {', '.join(finished)}", flush=True)
     return {setting: [] for setting in sorted(times, key=times.get)[:how_many]}
@@ -113,16 +115,17 @@ async def main() -> None:
         print("skipped: it needs prometheus-alertmanager, to compare with")
         return
     for count in map(int, sys.argv[1:] or (10_000, 100_000)):
-        waits = [f"{count * share // 1000}ms" for share in (5, 10, 15, 20, 30)]  # about as long as taking them in
+        waits = [f"{count * share // 1000}ms" for share in (20, 15, 30, 10, 5)]  # about as long as taking them in
         sides = {
             dawnwatch: await finalists(dawnwatch, count, [(count // parts,) for parts in (1, 2, 4, 10)], 2),
-            alertmanager: await finalists(alertmanager, count, list(product((100, 1000, count // 2), waits)), 3),
+            alertmanager: await finalists(alertmanager, count, list(product((1000, 100, count // 2), waits)), 3),
         }
         for _ in range(TURNS):
             for contender, results in sides.items():
                 for setting, times in results.items():
                     times.append(await timed(contender, count, setting))
-        us, them = (min(results.values(), key=median) for results in sides.values())
+        us = min(sides[dawnwatch].values(), key=median)
+        them = list(map(min, *sides[alertmanager].values(), strict=True))
         ratio = median(them) / median(us)
         print(f"{count:,} failures: Dawnwatch {summary(us)}, Alertmanager {summary(them)}: {ratio:.2f} x as fast")
 

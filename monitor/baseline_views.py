@@ -193,9 +193,9 @@ def _steps(engine: Engine, cycle: Cycle) -> list[StepView]:
                 ready_at=maybe_local(engine, _waiting_since(engine, row)),
                 started_at=maybe_local(engine, instances.started[row]),
                 ended_at=maybe_local(engine, instances.ended[row]),
-                forecast_start=expected and local(engine, stretch(expected.start)),
-                forecast_end=expected and local(engine, stretch(expected.end)),
-                latest_start=expected and maybe_local(engine, board.latest_start(row)),
+                forecast_start=local(engine, stretch(expected.start)) if expected else None,
+                forecast_end=local(engine, stretch(expected.end)) if expected else None,
+                latest_start=maybe_local(engine, board.latest_start(row)) if expected else None,
                 usual_wait=round(usual.wait),
                 usual_duration=None if usual.duration is None else round(usual.duration),
             )

@@ -169,12 +169,12 @@ class Forecaster:
             times[times == inf] = scene.now  # in a loop, an instance may be left unplayed
             starts, ends = row_quantile(times, 0.5).reshape(2, -1).tolist()
             series, known = outlook.series[shown].tolist(), outlook.known[shown].tolist()
-            each = zip(cast.covered.tolist(), starts, ends, series, known, strict=True)
+            each = zip(cast.covered.tolist(), zip(starts, ends, series, known, strict=True), strict=True)
             return Prediction(
                 at=scene.now,
                 quantiles=dict(zip(cycles, scene.now + correction.quantiles(examples), strict=True)),
                 middles=dict(zip(cycles, examples["p50"].tolist(), strict=True)),
-                expected={row: Expected(*fields) for row, *fields in each},
+                expected={row: Expected(*it) for row, it in each},
                 profile=profile,
             )
 
