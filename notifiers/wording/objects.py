@@ -81,6 +81,7 @@ def _whole(item: MessageAlert | Cause, zone: ZoneInfo) -> Json:
 def _with_iso_times(fields: Json, zone: ZoneInfo) -> Json:
     for key in fields.keys() & _TIMES:
         fields[key] = _iso(fields[key], zone)
-    if "facts" in fields:
-        _with_iso_times(fields["facts"], zone)
+    # msgspec knows a default by identity, so empty facts would show or not by where the message came from.
+    if facts := fields.pop("facts", None):
+        fields["facts"] = _with_iso_times(facts, zone)
     return fields

@@ -3,8 +3,9 @@ import random
 import pytest
 
 from monitor.store import bodies, records
+from notifiers.wording.objects import encoded
 from rules.findings import Delay, Facts
-from tests.support.messages import alert, cause, message
+from tests.support.messages import ZONE, alert, cause, message
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -15,11 +16,12 @@ def test_a_message_comes_back_whole_however_it_is_sliced(seed, monkeypatch):
     def rarely(**fields):
         return {name: value for name, value in fields.items() if chance.random() < 0.15}
 
-    facts = Facts("boom", 2, baselines=("fin",), delays=(Delay("a", "slow", 9, 3),))
+    facts = Facts("boom", 2, baselines=("fin",), delays=(Delay("a", "slow", 9.0, 3.0),))
     alerts = [alert(f"节点{n}", **rarely(owner="ana", ended_at=0.0, facts=facts)) for n in range(chance.randint(1, 20))]
     causes = [cause(f"c{n}", **rarely(blocks=3, occupants=("x",), never_created=True)) for n in range(seed)]
     sent = message(*alerts, causes=causes, **rarely(people=("ana", "bo"), fallback=("sms",), undelivered_to="ops"))
-    assert bodies.unpack(bodies.pack(sent)) == sent
+    back = bodies.unpack(bodies.pack(sent))
+    assert (back, encoded(back, ZONE, {})) == (sent, encoded(sent, ZONE, {}))
 
 
 def test_a_detail_that_cannot_be_read_back_is_all_that_is_left_out(caplog):
