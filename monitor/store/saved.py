@@ -99,7 +99,7 @@ async def latest_samples(store: Store) -> list[Sample]:
 
 
 async def watched_instances(store: Store, ticked_at: float) -> Batches[Records]:
-    """The instances that the engine holds in memory. Most are plain, and come as columns: five times as fast."""
+    """The instances that the engine holds in memory. Most are plain, and come as columns, which is quicker."""
     since = ticked_at - WATCH_GRACE
     for span in pairwise([*(since + step for step in range(0, WATCH_GRACE + WATCH_WINDOW, _SPAN)), inf]):
         async for (columns,) in store.batches(_PLAIN, store.name, *span, in_disk_order=True):
