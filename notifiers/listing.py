@@ -12,7 +12,7 @@ class Listing[T: Struct](Sequence[T]):
 
     def __init__(self, kind: type[T], /, **columns: list[Any]) -> None:
         """A field that has a default may be left out."""
-        self.kind, self._length = kind, len(next(iter(columns.values())))
+        self.kind, self._length = kind, len(next(iter(columns.values()), ()))
         self.columns = {
             name: columns[name] if name in columns or blank is NODEFAULT else [blank] * self._length
             for name, blank in _defaults(kind).items()

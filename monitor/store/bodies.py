@@ -25,12 +25,19 @@ def pack(message: Message) -> bytes:
 def unpack(body: bytes) -> Message:
     fields, alerts, causes = _BODY.decode(body)
     own = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-    return Message(**own, alerts=_listing(MessageAlert, alerts), causes=_listing(Cause, causes))  # type: ignore[arg-type]
+    return Message(**own, alerts=_listing(MessageAlert, alerts), causes=_causes(causes))  # type: ignore[arg-type]
 
 
 def _slices(items: Listing[Any]) -> list[bytes]:
-    step = records.CHUNK
-    return [records.squeeze(items[start : start + step].telling()) for start in range(0, len(items), step)]
+    return [records.squeeze(chunk.telling()) for chunk in records.chunks(items)]
+
+
+def _causes(slices: list[bytes]) -> Listing[Cause]:
+    try:
+        return _listing(Cause, slices)
+    except KeyError as lacking:
+        log.error("a queued message goes without its causes, which lack their %s", lacking)
+        return Listing.of(Cause)
 
 
 def _listing[T: msgspec.Struct](kind: type[T], slices: list[bytes]) -> Listing[T]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from compression import zstd
 from dataclasses import fields, is_dataclass
 from hashlib import blake2b
-from typing import Any
+from typing import Any, Protocol, Self
 
 import msgspec
 import numpy as np
@@ -24,6 +24,11 @@ _OBJECT_COLUMNS: dict[str, Any] = {
     "earlier": list[tuple[Attempt, ...] | None],
     "upstream": list[tuple[InstanceKey, ...] | None],
 }
+
+
+class Sliceable(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, part: slice, /) -> Self: ...
 
 
 def pack(value: object) -> bytes:
@@ -47,7 +52,7 @@ def with_whole_characters[T](items: Sequence[T]) -> list[T]:
     return whole
 
 
-def chunks[T](items: Sequence[T]) -> Iterator[Sequence[T]]:
+def chunks[T: Sliceable](items: T) -> Iterator[T]:
     return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))
 
 

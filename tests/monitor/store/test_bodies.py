@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from monitor.store import bodies, records
 from notifiers.wording.objects import encoded
@@ -30,3 +31,11 @@ def test_a_detail_that_cannot_be_read_back_is_all_that_is_left_out(caplog):
     assert (back.alerts[0].facts, back.alerts[0].owner) == (Facts(), "ana")
     assert (back.causes[0].blocks, back.causes[0].message) == (0, "boom")
     assert "goes without its facts" in caplog.text
+
+
+@pytest.mark.parametrize("wrong", [{"node": 7}, {"reason": None}, {"scheduled_at": "noon"}])
+def test_a_page_goes_without_causes_that_cannot_be_read_back(wrong, caplog):
+    sent = message(alert(), causes=[replace(cause(), **wrong)])
+    back = bodies.unpack(bodies.pack(sent))
+    assert (back.alerts, back.causes) == (sent.alerts, [])
+    assert "goes without its causes" in caplog.text
