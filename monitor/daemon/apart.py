@@ -28,7 +28,8 @@ class Apart:
         if self._is_cancelled:  # a tick may outlive the term
             return Future()
         command = sys.executable, "-P", "-c", _PROGRAM
-        process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True)
+        # A group of its own keeps Ctrl-C from it. In a session of its own, Linux would disregard that it is nice.
+        process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, process_group=0)
         self._running.add(process)
         return in_thread(partial(self._run, job, process))
 

@@ -25,3 +25,12 @@ def test_cancelling_ends_the_jobs_and_starts_no_more():
         running.result(60)
     with pytest.raises(TimeoutError):
         apart.submit(os.getppid).result(0.5)
+
+
+async def test_a_job_gives_way_to_the_daemon_and_is_spared_its_ctrl_c():
+    def ask(job):
+        return asyncio.wrap_future(Apart().submit(partial(job, 0)))
+
+    assert await ask(os.nice) > os.nice(0)
+    assert await ask(os.getsid) == os.getsid(0)  # Linux weighs niceness only within a session
+    assert await ask(os.getpgid) != os.getpgid(0)
