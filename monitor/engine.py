@@ -34,6 +34,7 @@ from rules.window import forgettable
 
 # History passes through the snapshot; past this many rows, what is old is forgotten without waiting for the hour.
 _CROWD = 20_000
+_RESTORED_AT_ONCE = 50_000  # more would hold up other threads
 
 
 class Engine:
@@ -75,7 +76,8 @@ class Engine:
         self._reports_since_tidying = 0
 
     def restore(self, records: Records) -> None:
-        self.snapshot.restore(records)
+        for start in range(0, len(records), _RESTORED_AT_ONCE):
+            self.snapshot.restore(records[start : start + _RESTORED_AT_ONCE])
         self._tidied_at = None
 
     def reconfigure(self, config: Config) -> None:

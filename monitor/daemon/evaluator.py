@@ -108,6 +108,7 @@ class Evaluator:
     async def _load_history(self) -> None:
         await self._has_ticked.wait()  # the first pages go first
         garbage.overlook_what_exists()
+        await asyncio.to_thread(garbage.give_back)
         await self._health.persist("history", partial(self.worker.load_history, self._store))
         await asyncio.Future()  # to return would end the term
 

@@ -1,5 +1,6 @@
 """Python's cycle collector stops every thread while it walks what it is shown, so it is shown little at a time."""
 
+import ctypes
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,12 @@ def paused() -> Iterator[None]:
 def overlook_what_exists() -> None:
     """Once the engine is restored: most of it lives as long as the term does."""
     gc.freeze()
+
+
+def give_back() -> None:
+    """glibc keeps what one thread has freed, where no other can use it: hundreds of megabytes after a large restore."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def collect_everything() -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -39,20 +38,19 @@ class Worker:
     async def load(self, config: Config, store: Store, ticked_at: float | None) -> None:
         """Build the engine as it was after the last committed tick."""
         self._config = config
-        state = None if ticked_at is None else await saved.state(store, ticked_at)
-        built = self._thread.submit(Engine, config, state, self._apart.submit)
-        count = 0
-        if ticked_at is not None:  # the database starts on the instances while the engine is being built
-            batches = saved.watched_instances(store, ticked_at)
-            count = await self._pour(batches, lambda records: built.result().restore(records), ahead=4)
-        self._engine = await asyncio.wrap_future(built)
-        self._engine.snapshot.aside = self._glances.aside
-        if state is not None:
-            await self._call(self._engine.baselines.history.await_past)
-            if count <= MANY_INSTANCES:
-                await self.load_history(store)
-            nodes = sum(len(nodes) for nodes, _ in state.graphs.values())
-            log.info("restored %d nodes, %d instances and %d alerts", nodes, count, len(state.alerts))
+        if ticked_at is None:
+            self._adopt(await self._call(partial(Engine, config, None, self._apart.submit)))
+            return
+        async with saved.watched_instances(store, ticked_at) as batches:
+            state = await saved.state(store, ticked_at)
+            engine = await self._call(partial(Engine, config, state, self._apart.submit))
+            count = await self._pour(batches, engine.restore)
+        await self._call(engine.baselines.history.await_past)
+        self._adopt(engine)
+        if count <= MANY_INSTANCES:
+            await self.load_history(store)
+        nodes = sum(len(nodes) for nodes, _ in state.graphs.values())
+        log.info("restored %d nodes, %d instances and %d alerts", nodes, count, len(state.alerts))
 
     async def load_history(self, store: Store) -> None:
         """Give the forecast its past, unless it has it. Ticks may go on meanwhile."""
@@ -102,22 +100,25 @@ class Worker:
         self._apart.cancel()
         self._thread.shutdown(wait=False)
 
+    def _adopt(self, engine: Engine) -> None:
+        self._engine, engine.snapshot.aside = engine, self._glances.aside
+
     def _call[T](self, job: Callable[[], T]) -> asyncio.Future[T]:
         if self._closed:
             raise UnavailableError("this daemon has stopped evaluating: try again")
         return asyncio.get_running_loop().run_in_executor(self._thread, job)
 
-    async def _pour[T: Sized](self, batches: saved.Batches[T], take: Callable[[T], None], ahead: int = 1) -> int:
-        """The database reads so many batches `ahead` of the engine. Returns how many instances there were."""
+    async def _pour[T: Sized](self, batches: saved.Batches[T], take: Callable[[T], None]) -> int:
+        """The database reads the next batch while the engine takes one. Returns how many instances there were."""
 
         def decode_and_take(decode: Callable[[], T]) -> int:
             with garbage.paused():
                 take(instances := decode())
                 return len(instances)
 
-        count, taking = 0, deque[asyncio.Future[int]]()
+        count, taking = 0, self._call(lambda: 0)
         async with aclosing(batches):
             async for decode in batches:
-                count += await taking.popleft() if len(taking) == ahead else 0
-                taking.append(self._call(partial(decode_and_take, decode)))
-        return count + sum(await asyncio.gather(*taking))
+                count += await taking
+                taking = self._call(partial(decode_and_take, decode))
+        return count + await taking

@@ -1,6 +1,8 @@
 """What a new evaluator reads back."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -24,6 +26,7 @@ CLOSED_ALERTS_KEPT = 5 * DAY
 WATCH_GRACE = DAY
 UNFINISHED_KEPT = 30 * DAY
 _SPAN = 12 * HOUR  # of plain rows that are read at once
+_BETWEEN_TICKS = 1000  # instances that the engine takes in one go, once it is paging
 
 _ALERTS = """
 SELECT record FROM alerts WHERE config = $1 AND NOT closed
@@ -98,19 +101,38 @@ async def latest_samples(store: Store) -> list[Sample]:
         return [Sample(*row) for row in await connection.fetch(_LATEST_SAMPLES, store.name)]
 
 
-async def watched_instances(store: Store, ticked_at: float) -> Batches[Records]:
-    """The instances that the engine holds in memory. Most are plain, and come as columns, which is quicker."""
-    since = ticked_at - WATCH_GRACE
-    for span in pairwise([*(since + step for step in range(0, WATCH_GRACE + WATCH_WINDOW, _SPAN)), inf]):
-        async for (columns,) in store.batches(_PLAIN, store.name, *span, in_disk_order=True):
-            yield partial(_of_columns, *columns)
-    async for rows in store.batches(_THE_REST, store.name, since, ticked_at - UNFINISHED_KEPT, in_disk_order=True):
-        yield partial(_of_records, rows)
+@asynccontextmanager
+async def watched_instances(store: Store, ticked_at: float) -> AsyncIterator[Batches[Records]]:
+    """The instances that the engine holds in memory. The database starts on them at once, and does not wait for
+    the reader. Most are plain, and come as columns, which is quicker."""
+    since, turn = ticked_at - WATCH_GRACE, asyncio.Lock()
+
+    async def read(span: tuple[float, float]) -> list[asyncpg.Record]:
+        async with turn:
+            found = store.batches(_PLAIN, store.name, *span, in_disk_order=True)
+            return [columns async for (columns,) in found]
+
+    async def batches() -> Batches[Records]:
+        while reads:
+            for columns in await reads.pop(0):
+                yield partial(_of_columns, *columns)
+        async for rows in store.batches(_THE_REST, store.name, since, ticked_at - UNFINISHED_KEPT, in_disk_order=True):
+            yield partial(_of_records, rows)
+
+    spans = pairwise([*(since + step for step in range(0, WATCH_GRACE + WATCH_WINDOW, _SPAN)), inf])
+    reads = [asyncio.create_task(read(span)) for span in spans]
+    try:
+        yield batches()
+    finally:
+        for each in reads:
+            each.cancel()
+        await asyncio.gather(*reads, return_exceptions=True)
 
 
 async def latest_instances(store: Store, nodes: Sequence[str], depth: int) -> Batches[list[Instance]]:
     """Each node's latest instances that were tried. The forecast learns from them."""
-    async for rows in store.batches(_LATEST_OF_NODES, store.name, list(map(records.key_text, nodes)), depth):
+    names = list(map(records.key_text, nodes))
+    async for rows in store.batches(_LATEST_OF_NODES, store.name, names, depth, size=_BETWEEN_TICKS):
         yield partial(records.INSTANCES.many, [row[0] for row in rows])
 
 

@@ -31,7 +31,8 @@ async def test_a_restart_gets_the_instances_that_are_watched_or_unfinished(store
     kept = [instance("a", 2.9), instance("b", 1, Status.FAILED), instance("c", 29, Status.FAILED)]
     kept.append(instance("stream", 200, Status.RUNNING))
     await fill(store, Outcome(0, instances=[*kept, instance("d", 3.1), instance("e", 31, Status.FAILED)]))
-    assert await keys(saved.watched_instances(store, NOW)) == [each.key for each in kept]
+    async with saved.watched_instances(store, NOW) as batches:
+        assert await keys(batches) == [each.key for each in kept]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -60,7 +61,8 @@ async def test_instances_come_back_whole_whether_or_not_their_columns_say_everyt
             Instance(key, status, attempts, at, watched_until, rare(None, at), rare("", "why"), rare(None, ()))
         )
     await fill(store, Outcome(0, instances=stored))
-    restored = [each async for batch in saved.watched_instances(store, NOW) for each in batch()]
+    async with saved.watched_instances(store, NOW) as batches:
+        restored = [each async for batch in batches for each in batch()]
     assert sorted(restored, key=lambda each: each.key) == sorted(stored, key=lambda each: each.key)
     assert 0 < await store.pool.fetchval("SELECT count(attempt_id) FROM instances") < len(stored)
 
