@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from rules.arrays import distinct
 from rules.graph import Graph
 from rules.selectors import matches
 
@@ -69,7 +70,7 @@ class Flaws:
 
         matrix = csr_array((np.ones(len(upstream)), (upstream, downstream)), shape=(len(exists), len(exists)))
         _, labels = csgraph.connected_components(matrix, connection="strong")
-        looped = np.unique(upstream[labels[upstream] == labels[downstream]])
+        looped = distinct(upstream[labels[upstream] == labels[downstream]])
         sets: dict[int, list[int]] = {}
         for node, label in zip(looped.tolist(), labels[looped].tolist(), strict=True):
             sets.setdefault(label, []).append(node)

@@ -6,6 +6,7 @@ from itertools import pairwise, repeat
 
 import numpy as np
 
+from rules.arrays import starts_of
 from rules.columns import Rows
 from rules.findings import AlertKey, Finding, scope_of
 from rules.instances import Instances
@@ -47,7 +48,8 @@ class InstanceJudge:
             first = alike[0]
             for rule in self._rules_of_node.get(rows.node[first], ()):
                 if (rows.tries[first] or rule.judges_untried) and sees(rule, rows, first):
-                    evident, rest = self._evident(rule, alike) if len(alike) >= _MANY else ([], alike)
+                    is_storm = len(alike) >= _MANY and rule.has_evident_faults
+                    evident, rest = self._evident(rule, alike) if is_storm else ([], alike)
                     faults, sound = self._judge(rule, rest) if rest else ({}, [])
                     yield evident + self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in edited)
                     if rule.name in unwatched:
@@ -94,18 +96,15 @@ class InstanceJudge:
             ]
         )
         in_order = np.lexsort(traits)
-        cuts = np.flatnonzero(np.diff(traits[:, in_order]).any(0)) + 1
-        listed = rows[in_order].tolist()
-        return sorted(listed[start:end] for start, end in pairwise([0, *cuts.tolist(), len(listed)]) if start < end)
+        starts, listed = np.flatnonzero(starts_of(*traits[:, in_order])).tolist(), rows[in_order].tolist()
+        return sorted(listed[start:end] for start, end in pairwise([*starts, None]))
 
     def _evident(self, rule: InstanceRule, alike: list[int]) -> tuple[list[Finding], list[int]]:
         """What needs no look at each instance, and the rows that do."""
         snapshot, rows = self._snapshot, np.array(alike)
         read_before = snapshot.source_of(snapshot.instances.node[alike[0]]).read_before
         watched = rows[snapshot.instances.column("watched_until")[rows] > read_before]
-        if (evident := rule.evident_faults(snapshot, watched)) is None:
-            return [], alike
-        faulty, began_at, facts = evident
+        faulty, began_at, facts = rule.evident_faults(snapshot, watched)
         (keys, instances), listed, none = self._keys(rule, faulty), faulty.tolist(), repeat(None)
         self.alerted[rule.name].update(listed)
         fields = keys, began_at.tolist(), none, none, instances, listed, facts, snapshot.owners(faulty)

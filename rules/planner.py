@@ -4,12 +4,16 @@ A plan lapses once a later run of its node is done. It stays as a skipped row, s
 their numbers and their pairs.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from math import inf
 from typing import Protocol
 
+import numpy as np
+
+from rules.arrays import distinct, look_up, repeated
 from rules.calendar import NEXT_DAY_KNOWN_AT, day_of, last_known_day, times_on, wall_time
 from rules.memory import Memory
 from rules.model import DAY, DONE, FROZEN, NO_ROW, PERIODIC, WATCH_WINDOW
@@ -70,7 +74,8 @@ class Planner:
         for days, nodes in self._shares.pop_due(snapshot.now):
             for node in sorted(node for node in nodes - todo if node in self._runs_a_day):
                 wanted.setdefault(node, []).extend(time for day in days for time in self._times(node, day))
-        self._add(wanted)
+        if wanted := {node: times for node, times in wanted.items() if times}:
+            self._add(wanted)
         self._last_day, snapshot.is_planning = max(last_day, self._last_day or 0), bool(self._shares)
 
     def _share_out(self, days: range) -> None:
@@ -162,33 +167,42 @@ class Planner:
         snapshot, source, zone = self._snapshot, self._snapshot.source_of(node), self._snapshot.zone
         judged_until = max(source.read_before, snapshot.now - LONGEST_LOOK_BACK)
         watched_from = max(source.since, judged_until - WATCH_WINDOW)
-        first_whole_day = day_of(watched_from, zone)
-        start = self._starts().get(snapshot.graph.nodes[node].name, -inf)
+        first_whole_day, times = day_of(watched_from, zone), list[float]()
+        for day in range(day_of(judged_until - min(self.look_back, LONGEST_LOOK_BACK), zone), last_day + 1):
+            times += self._times(node, day) if day >= first_whole_day else self._due_after(watched_from, node, day)
+        return times[bisect_left(times, self._starts().get(snapshot.graph.nodes[node].name, -inf)) :]
+
+    def _due_after(self, moment: float, node: int, day: int) -> list[float]:
+        """Deadlines are slow to find, so the times that have their instance already are left out."""
+        rows, rules, baselines = self._snapshot.instances, self._rules.latest_deadline, self._baselines.latest_deadline
+        real = {rows.scheduled[row] for row in rows.on_day(node, day, PERIODIC) if not rows.planned[row]}
         return [
             time
-            for day in range(day_of(judged_until - min(self.look_back, LONGEST_LOOK_BACK), zone), last_day + 1)
             for time in self._times(node, day)
-            if time >= start and (day >= first_whole_day or self._is_due_after(watched_from, node, time, day))
+            if time not in real and max(rules(node, time, day) or 0, baselines(node, time, day) or 0) > moment
         ]
-
-    def _is_due_after(self, moment: float, node: int, time: float, day: int) -> bool:
-        return any((watch.latest_deadline(node, time, day) or 0) > moment for watch in (self._rules, self._baselines))
 
     def _add(self, wanted: Mapping[int, Sequence[float]]) -> None:
         """Plan each of a node's times that has no instance."""
-        rows, nodes, backdated = self._snapshot.instances, [], []
-        scheduled, types = rows.scheduled, rows.type
-        times: list[float] = []
-        for node, promised in wanted.items():
-            own = rows.of_node(node)
-            if promised and own and promised[0] <= scheduled[own[-1]]:
-                known = {scheduled[row] for row in own if types[row] == PERIODIC}
-                if promised := [time for time in promised if time not in known]:
-                    backdated += [node] * (promised[0] < max(known, default=-inf))
-            nodes += [node] * len(promised)
-            times += promised
+        rows, owners = self._snapshot.instances, np.array(sorted(wanted), np.intp)
+        promised = list(map(wanted.__getitem__, owners.tolist()))
+        nodes = repeated(owners, np.fromiter(map(len, promised), np.intp))
+        times = np.fromiter(chain.from_iterable(promised), float, len(nodes))
+        own = rows.of_nodes(owners)
+        own = own[rows.column("type")[own] == PERIODIC.value]
+        own_nodes, own_times = rows.column("node")[own].astype(np.intp), rows.column("scheduled")[own]
+
+        # A node and a time as one number, which rises as the node's rows do.
+        moments = distinct(times)
+        places = look_up(moments, own_times)
+        taken = (own_nodes * len(moments) + places)[places >= 0]
+        is_new = look_up(taken, nodes * len(moments) + moments.searchsorted(times)) < 0
+        nodes, times = nodes[is_new], times[is_new]
+
+        latest = np.full(owners[-1] + 1, -inf)
+        np.maximum.at(latest, own_nodes, own_times)
         self._snapshot.plan(nodes, times)
-        for node in backdated:
+        for node in distinct(nodes[times < latest[nodes]]).tolist():
             self._lapse_unless_due(node)
 
     def _lapse_unless_due(self, node: int) -> None:

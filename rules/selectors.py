@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from fnmatch import translate
 from functools import cached_property, lru_cache
+from heapq import merge
+from itertools import batched
 from typing import TYPE_CHECKING
 
 from rules.graph import Graph
@@ -14,6 +16,7 @@ if TYPE_CHECKING:  # commands that only ask the daemon start without pydantic
     from rules.settings import Selector
 
 SELECTOR_KEYS = ("nodes", "workflows", "workspaces", "owners", "tags", "sources")
+_SORTED_AT_ONCE = 20_000  # a sort holds up other threads
 _WILDCARD = re.compile(r"[*?]")
 
 
@@ -76,7 +79,7 @@ class NodeIndex:
             return table.get(pattern, [])
         if (key, pattern) not in self._found:
             if key not in self._sorted:
-                self._sorted[key] = sorted(table)
+                self._sorted[key] = list(merge(*map(sorted, batched(table, _SORTED_AT_ONCE, strict=False))))
             values, prefix = self._sorted[key], pattern[: wildcard.start()]
             candidates = values[bisect_left(values, prefix) : bisect_left(values, prefix + "\U0010ffff")]
             self._found[key, pattern] = [node for hit in filter(_matcher(pattern), candidates) for node in table[hit]]

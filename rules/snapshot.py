@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, among, blanks, objects
+from rules.arrays import distinct
+from rules.columns import NO_RECORDS, STATUSES, TYPES, Keys, Records, Rows, Times, among, blanks, objects
 from rules.delta import Delta
 from rules.graph import Graph
 from rules.instances import Instances
@@ -202,16 +203,13 @@ class Snapshot:
             delta.recovered |= source.is_stale
         source.take(changes, self.now)
 
-    def plan(self, nodes: Sequence[int], times: Sequence[float]) -> None:
+    def plan(self, nodes: Rows, times: Times) -> None:
         """A plan for each node at its time. A paused node's is frozen."""
-        if not nodes:
-            return
-        scheduled, column = np.array(times, float), self.instances.column
-        days = days_of(scheduled, self.zone)
-        rows = self.instances.add(owners := np.array(nodes), scheduled, days)
-        frozen = rows[[self.graph.nodes[node].paused for node in nodes]]
+        days, column = days_of(times, self.zone), self.instances.column
+        rows = self.instances.add(nodes, times, days)
+        frozen = rows[np.isin(nodes, [node for node in distinct(nodes).tolist() if self.graph.nodes[node].paused])]
         column("status")[frozen], column("derived")[frozen] = FROZEN.value, False
-        self.delta.reshape(owners, days)
+        self.delta.reshape(nodes, days)
         self.delta.changed.update(rows.tolist())
 
     def lapse(self, row: int, moment: float) -> None:

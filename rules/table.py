@@ -16,6 +16,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
+from rules.arrays import distinct
 from rules.calendar import day_of
 from rules.columns import Keys, Rows, Times, blanks, interned
 from rules.model import DONE, NO_ROW, PENDING, PERIODIC, WATCH_WINDOW, InstanceKey
@@ -102,6 +103,11 @@ class Table:
         """In order of scheduled time."""
         return self._by_node[node] if node < len(self._by_node) else _NO_ROWS
 
+    def of_nodes(self, nodes: Rows) -> Rows:
+        """One node's after another's."""
+        self.make_room(int(nodes.max(initial=0)) + 1)
+        return np.frombuffer(b"".join(map(self._by_node.__getitem__, nodes.tolist())), np.intc).astype(np.intp)
+
     def on_day(self, node: int, day: int, instance_type: int) -> list[int]:
         rows, day_of, types = self.of_node(node), self.day.__getitem__, self.type
         first = bisect_left(rows, day, key=day_of)
@@ -157,7 +163,8 @@ class Table:
     def make_room(self, nodes: int) -> None:
         if (more := nodes - len(self._by_node)) > 0:
             self._by_node += [array("i") for _ in range(more)]
-            self._last_scheduled = np.append(self._last_scheduled, np.full(more, -inf))
+        if nodes > len(self._last_scheduled):
+            self._last_scheduled = np.append(self._last_scheduled, np.full(nodes, -inf))
 
     def add(self, nodes: Rows, scheduled: Times, days: ArrayLike, keys: Keys | None = None) -> Rows:
         """New rows that are `pending`, with no attempt. Without `keys` they are plans."""
@@ -184,7 +191,7 @@ class Table:
             by_node[node].frombytes(listed[start:end])
 
     def remove(self, rows: Rows) -> None:
-        nodes = np.unique(self.column("node")[rows]).tolist()
+        nodes = distinct(self.column("node")[rows]).tolist()
         for name, (_, blank) in _COLUMNS.items():
             self.column(name)[rows] = blank
         self.run[rows] = self.attempt_id[rows] = ""
@@ -231,6 +238,6 @@ class Table:
 
 
 def days_of(moments: Times, zone: ZoneInfo) -> NDArray[np.int32]:
-    distinct = np.unique(moments)
-    days = np.array([day_of(moment, zone) for moment in distinct.tolist()], np.int32)
-    return days[distinct.searchsorted(moments)]
+    each = distinct(moments)
+    days = np.array([day_of(moment, zone) for moment in each.tolist()], np.int32)
+    return days[each.searchsorted(moments)]

@@ -4,13 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rules.columns import small
+from rules.arrays import distinct
+from rules.columns import Rows, Small
 from rules.delta import Delta
 from rules.graph import Graph
 from rules.instances import Instances
+from rules.lockstep import holders_in_step
 from rules.model import NO_ROW, NOT_STARTED, WAITING_RESOURCES, WAITING_TIME
 from rules.pairing import Pairing
 from rules.timetable import Timetable
+
+MANY_PLANS = 1000  # of one day, from which it pays to pair them as columns
 
 
 class Waiting:
@@ -20,28 +24,54 @@ class Waiting:
 
     def settle(self, delta: Delta, now: float) -> None:
         """Only where it may have changed."""
-        rows = self._instances
-        todo = self._may_have_moved(delta).union(delta.changed, self._start_times.pop_due(now))
-        listed = np.fromiter(todo, np.intp, len(todo))
-        listed = listed[rows.column("derived")[listed] > 0]
-        # Pairing is quickest when it is asked about one day of a node at a time.
-        listed = listed[np.lexsort((rows.column("node")[listed], rows.column("day")[listed]))]
-        new = small(self._status(row, now) for row in listed.tolist())
-        delta.changed.update(listed[new != rows.column("status")[listed]].tolist())
-        rows.column("status")[listed] = new
+        column = self._instances.column
+        moved = [*delta.changed, *self._start_times.pop_due(now), *self._below_changes(delta)]
+        rows = np.append(np.array(moved, np.intp), self._paired_anew(delta))
+        if not len(rows := distinct(rows[column("derived")[rows] > 0])):
+            return
+        self._find_holders(rows)
+        new = self._statuses(rows, now)
+        delta.changed.update(rows[new != column("status")[rows]].tolist())
+        column("status")[rows] = new
+        self._await_start(rows[new == WAITING_TIME.value])
 
-    def _may_have_moved(self, delta: Delta) -> set[int]:
-        """Rows that have not changed themselves, but whose ancestors or pairing have."""
-        rows, children, found = self._instances, self._graph.children, set[int]()
-        derived, days, waits_on, runs = rows.derived, rows.day, rows.waits_on, rows.run
-        first_days = self._first_days(delta)
-        for node, day in first_days.items():
-            for row in reversed(rows.of_node(node)):
-                if days[row] < day:
-                    break
-                if derived[row]:
-                    found.add(row)
+    def _find_holders(self, rows: Rows) -> None:
+        column = self._instances.column
+        waits_on, days = column("waits_on"), column("day")
+        waits_on[rows], plans = NO_ROW, rows[column("planned")[rows] > 0]
+        for day in distinct(days[plans]).tolist():
+            if len(own := plans[days[plans] == day]) >= MANY_PLANS:
+                waits_on[own] = holders_in_step(self._graph, self._instances, own, day)
+        rows = rows[waits_on[rows] == NO_ROW]
+        # Pairing is quickest when it is asked about one day of a node at a time.
+        rows = rows[np.lexsort((column("node")[rows], days[rows]))]
+        waits_on[rows] = self._pairing.holders(rows.tolist())
+
+    def _statuses(self, rows: Rows, now: float) -> Small:
+        column = self._instances.column
+        # A rerun waits from its queue time, whatever is above it.
+        is_queued = (column("tries")[rows] > 1) & (column("queued")[rows] <= now) & (column("outcome")[rows] == 0)
+        unheld = np.where(column("scheduled")[rows] <= now, WAITING_RESOURCES.value, WAITING_TIME.value)
+        waiting = np.where(column("waits_on")[rows] == NO_ROW, unheld, NOT_STARTED.value)
+        return np.where(is_queued, WAITING_RESOURCES.value, waiting)
+
+    def _await_start(self, rows: Rows) -> None:
+        for moment, row in zip(self._instances.column("scheduled")[rows].tolist(), rows.tolist(), strict=True):
+            self._start_times.add(moment, row)
+
+    def _paired_anew(self, delta: Delta) -> Rows:
+        """Rows that have not changed themselves, but whose pairing has."""
+        table, children, first_days = self._instances, self._graph.children, self._first_days(delta)
         delta.repaired.update(first_days, delta.reshaped, *filter(None, map(children.__getitem__, delta.reshaped)))
+        nodes = np.fromiter(first_days, np.intp, len(first_days))
+        first_day = np.empty(nodes.max(initial=0) + 1, np.int32)
+        first_day[nodes], rows = list(first_days.values()), table.of_nodes(nodes)
+        return np.compress(table.column("day")[rows] >= first_day[table.column("node")[rows]], rows)
+
+    def _below_changes(self, delta: Delta) -> set[int]:
+        """Rows that have not changed themselves, but whose ancestors have."""
+        rows, children, found = self._instances, self._graph.children, set[int]()
+        waits_on, runs = rows.waits_on, rows.run
         for row in delta.adopted:
             delta.repaired.update((rows.node[row], *children[rows.node[row]]))
             found.update(other for other in self._below(row) if runs[other] == runs[row])
@@ -67,16 +97,3 @@ class Waiting:
     def _below(self, row: int) -> Iterator[int]:
         rows = self._instances
         return (other for child in self._graph.children[rows.node[row]] for other in rows.of_node(child))
-
-    def _status(self, row: int, now: float) -> int:
-        rows = self._instances
-        above = self._pairing.unfinished_upstream(row, 1)
-        rows.waits_on[row] = above[0] if above else NO_ROW
-        if rows.tries[row] > 1 and rows.queued[row] <= now and not rows.outcome[row]:
-            return WAITING_RESOURCES  # a rerun waits from its queue time, whatever is above it
-        if above:
-            return NOT_STARTED
-        if rows.scheduled[row] <= now:
-            return WAITING_RESOURCES
-        self._start_times.add(rows.scheduled[row], row)
-        return WAITING_TIME

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from rules.arrays import distinct
 from rules.calendar import day_of
 from rules.columns import Rows
 from rules.model import DONE, NO_ROW, WATCH_WINDOW, Status
@@ -25,7 +26,7 @@ def forgettable(snapshot: Snapshot, moment: float, pinned: Iterable[int]) -> Row
     kept.update(row for row in pinned if row != NO_ROW and is_old[row])
     # An old failure that still holds a newer instance back is its cause.
     holding = np.zeros(len(snapshot.graph.nodes), bool)
-    for node in np.unique(column("node")[old[status[old] < DONE]]).tolist():
+    for node in distinct(column("node")[old[status[old] < DONE]]).tolist():
         holding[snapshot.graph.children[node]] = True
     waiting = np.flatnonzero((status == Status.NOT_STARTED.value) & holding[column("node")]).tolist()
     todo = [row for row in waiting if not is_old[row] or row in kept]

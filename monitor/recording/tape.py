@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from monitor.recording.folder import Recording
 from monitor.recording.tables import edges_at
+from rules.arrays import distinct
 from rules.model import Changes
 
 
@@ -39,7 +40,7 @@ class Tape:
             rows = self._wind_to(now)
         else:
             first, last = np.searchsorted(self._moments, (since, now), side="right").tolist()
-            rows = np.unique(self._rows[first:last])
+            rows = distinct(self._rows[first:last])
         if len(rows):
             changes.reports = recording.runs[rows].reports(now)
         return changes

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Floats, Ints, Table, pick
+from rules.arrays import Flags, Floats, Ints, Table, distinct, pick
 from rules.baseline.correction import EXAMPLE, Correction, describe, fit_correction
 from rules.baseline.history import learning_time
 from rules.baseline.landings import Promise, find_landings
@@ -75,7 +75,7 @@ def _days_to_try(lessons: Lessons) -> list[int]:
     attempts, zone = lessons.attempts, lessons.zone
     attempts = pick(attempts, attempts["ended"] < learning_time(lessons.day, zone))
     own = np.concatenate([promise.own for promise in lessons.promises])
-    quarters = np.unique(attempts["ended"][np.isin(attempts["node"], own)] // (HOUR / 4)) * (HOUR / 4)
+    quarters = distinct(attempts["ended"][np.isin(attempts["node"], own)] // (HOUR / 4)) * (HOUR / 4)
     days = sorted({last_known_day(moment, zone) for moment in quarters.tolist()})[2:]  # the first teach too little
     if not days:
         return []

@@ -194,7 +194,7 @@ class Baselines:
         """Bring each cycle's instances and finish up to date. True if any cycle may have gained one."""
         delta, instances = self._snapshot.delta, self._snapshot.instances
         reshaped, regrouped = delta.repaired | delta.reshaped.keys(), bool(self._ungrouped)
-        changed = {instances.node[row] for row in delta.changed}
+        changed = set(map(instances.node.__getitem__, delta.changed))
         for name, baseline in self.by_name.items():
             with self._apart(baseline):
                 regroup = name in self._ungrouped or name in self.errors or not baseline.own.isdisjoint(reshaped)

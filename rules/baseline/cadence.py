@@ -9,7 +9,7 @@ from math import inf
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Ints
+from rules.arrays import Flags, Ints
 from rules.baseline.layout import Layout
 from rules.baseline.moment import FAILED, maybe_unfinished
 from rules.model import DAY, MINUTE

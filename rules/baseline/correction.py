@@ -13,7 +13,7 @@ from msgspec.structs import replace
 lazy from sklearn.exceptions import ConvergenceWarning
 lazy from sklearn.linear_model import HuberRegressor
 
-from rules.baseline.arrays import Floats, Table, row_quantiles, weighted_quantiles
+from rules.arrays import Floats, Table, distinct, row_quantiles, weighted_quantiles
 from rules.baseline.scenarios import Outlook, Scene
 
 _SECONDS_AHEAD = ("p10", "p25", "p50", "p75", "p90", "plain", "usual", "actual")
@@ -88,7 +88,7 @@ def fit_correction(examples: Table) -> Correction:
     miss, (below, above) = examples["actual"] - correction.middle(examples), _sides(examples)
     errors = weighted_quantiles(miss / np.where(miss < 0, below, above), examples["weight"], LEVELS)
     # A day's errors go together, so a few days understate what the next may bring.
-    errors *= 1 + 1 / len(np.unique(examples["day"]))
+    errors *= 1 + 1 / len(distinct(examples["day"]))
     errors = (cycles * errors + _PRIOR_CYCLES * _PRIOR) / (cycles + _PRIOR_CYCLES)
     errors = np.where(LEVELS < 0.5, np.minimum(errors, 0), np.maximum(errors, 0)) * (LEVELS != 0.5)
     return replace(correction, errors=tuple(errors.round(6).tolist()))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from rules.baseline.arrays import Floats, Ints, row_quantile
+from rules.arrays import Floats, Ints, row_quantile
 from rules.baseline.aside import in_thread
 from rules.baseline.cadence import moment_to_play
 from rules.baseline.correction import LEVELS, describe

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from rules.baseline.arrays import Ints, Table, join, pick, rank_from_end, spans, starts_of
+from rules.arrays import Ints, Table, join, pick, rank_from_end, spans, starts_of
 from rules.calendar import NEXT_DAY_KNOWN_AT, last_known_day, wall_time
 from rules.model import Attempt, Instance, Status
 from rules.snapshot import Snapshot

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rules.baseline.arrays import Floats, Ints, Table, starts_of
+from rules.arrays import Floats, Ints, Table, starts_of
 from rules.baseline.history import of_nodes
 from rules.baseline.past import instance_starts, run_keys
 from rules.baseline.settings import BaselineSettings

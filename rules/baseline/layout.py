@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rules.baseline.arrays import Ints, Table
+from rules.arrays import Ints, Table
 from rules.baseline.history import run_number
 from rules.graph import Graph
 
@@ -27,7 +27,7 @@ class Layout:
         layout = Layout(np.zeros(len(graph.nodes), NODE), dict(self.pools), dict(self.teams))
         layout.nodes[: len(self.nodes)] = self.nodes
         todo = sorted({*changed, *range(len(self.nodes), len(graph.nodes))})
-        layout.nodes[todo] = np.array([layout._describe(graph, node) for node in todo], NODE)
+        layout.nodes[todo] = np.fromiter((layout._describe(graph, node) for node in todo), NODE, len(todo))
         return layout
 
     def _describe(self, graph: Graph, node: int) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from rules.baseline.arrays import Ints, Table
+from rules.arrays import Ints, Table
 from rules.baseline.aside import Background, at_once, in_thread
 from rules.baseline.backtest import Lessons, latest_learning, train
 from rules.baseline.correction import Correction

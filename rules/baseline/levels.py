@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Floats, Ints, row_quantile, sums
+from rules.arrays import Floats, Ints, distinct, row_quantile, sums
 
 _SOFTENING = 30.0  # seconds added before the logarithm, so that a few seconds' jitter in a short job is not a slowdown
 _LEAST_NOISE = 0.04
@@ -118,7 +118,7 @@ def _lasting(latest: Floats, noise: Floats, oddities: Floats) -> Floats:
 
     strays, noises, next_errors = oddities
     kinds, ours, share = kind_of(strays, noises), kind_of(latest, noise), np.zeros(len(latest))
-    for kind in np.unique(ours[latest != 0]).tolist():
+    for kind in distinct(ours[latest != 0]).tolist():
         if len(kept := (next_errors / strays)[kinds == kind]) >= _FEWEST_OF_A_KIND:
             share[ours == kind] = np.clip(np.median(kept) - 0.5 / np.sqrt(len(kept)), 0, 1)  # less its standard error
     return share * latest

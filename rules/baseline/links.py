@@ -4,7 +4,7 @@ from itertools import chain
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Ints, spans
+from rules.arrays import Flags, Ints, repeated, spans
 from rules.baseline.cover import Cover
 from rules.snapshot import Snapshot
 
@@ -49,4 +49,4 @@ class Links:
             counts = self._count[new] = np.fromiter(map(len, found), np.int32, len(new))
             self._first[new] = len(self._parents) + np.cumsum(counts) - counts
             self._parents = np.append(self._parents, np.fromiter(chain.from_iterable(found), np.int32))
-        return self._parents[spans(self._first[rows], self._count[rows])], np.repeat(rows, self._count[rows])
+        return self._parents[spans(self._first[rows], self._count[rows])], repeated(rows, self._count[rows])

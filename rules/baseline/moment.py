@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Floats, Ints
+from rules.arrays import Flags, Floats, Ints
 from rules.instances import Instances
 from rules.model import DONE, FAILURES, Attempt, Status
 

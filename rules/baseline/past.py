@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rules.baseline.arrays import Floats, Ints, Table, look_up, pick, rank_from_end, spans, starts_of
+from rules.arrays import Floats, Ints, Table, look_up, pick, rank_from_end, repeated, spans, starts_of
 from rules.baseline.layout import Layout
 from rules.model import DAY, DONE
 
@@ -66,7 +66,7 @@ def _pair(last: Table, began: Floats, layout: Layout, edges: tuple[Ints, Ints]) 
     parents, children = edges
     counts = np.bincount(children, minlength=len(layout.nodes))
     node, ended = last["node"].astype(np.int64), last["ended"]
-    child = np.repeat(np.arange(len(last)), counts[node])
+    child = repeated(np.arange(len(last)), counts[node])
     if not len(child):
         return child, child
     parent = parents[spans((np.cumsum(counts) - counts)[node], counts[node])]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Floats, Ints, pick, sums
+from rules.arrays import Floats, Ints, pick, sums
 from rules.baseline.layout import NO_GROUP, Layout
 from rules.baseline.past import Past
 from rules.model import DAY

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rules.baseline.arrays import (
+from rules.arrays import (
     Flags,
     Floats,
     Ints,

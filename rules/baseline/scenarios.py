@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Floats, Ints, Table, look_up, pick, sums
+from rules.arrays import Flags, Floats, Ints, Table, look_up, pick, sums
 from rules.baseline.layout import Layout
 from rules.baseline.levels import OUTLIER, from_log, to_log
 from rules.baseline.profile import Profile

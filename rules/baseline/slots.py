@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Floats, Ints
+from rules.arrays import Flags, Floats, Ints
 from rules.baseline.aside import Background, in_thread
 
 # In instances times scenarios.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Flags, Ints, Table, look_up, pick
+from rules.arrays import Flags, Ints, Table, distinct, look_up, pick
 from rules.baseline.cover import Cover
 from rules.baseline.cycles import Cycle
 from rules.baseline.history import latest_attempts
@@ -148,11 +148,11 @@ class Stage:
         """These rows and all that hold them, together with `whole`, which has its ancestors already."""
         found = np.zeros(len(self._snapshot.instances.column("node")), np.bool_)
         found[whole] = True
-        rows = np.unique(rows[~found[rows]])
+        rows = distinct(rows[~found[rows]])
         found[rows] = True
         while len(rows):
             parents, _, _, holds = self._edges(rows, until)
-            rows = np.unique(parents[holds & ~found[parents]])
+            rows = distinct(parents[holds & ~found[parents]])
             found[rows] = True
         return np.flatnonzero(found)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rules.baseline.arrays import Floats, Ints, sums
+from rules.arrays import Floats, Ints, distinct, sums
 from rules.model import InstanceType
 
 _FEWEST_SERIES = 3  # it takes so many nodes to say anything of the others
@@ -23,7 +23,7 @@ def fit_workloads(level: Floats, series: Ints, kind: Ints, logs: Floats) -> Work
     through the nodes that had some gives the first guess, and each node's own move it."""
     size, types = len(level), max(InstanceType) + 1
     shift, doubt = np.zeros((size, types), np.float32), np.zeros(types)
-    for each in np.unique(kind).tolist():
+    for each in distinct(kind).tolist():
         which = series[kind == each]
         excess = logs[kind == each] - level[which]
         count, total = np.bincount(which, minlength=size), sums(which, excess, size)

@@ -51,10 +51,14 @@ class InstanceRule(Rule):
         """The furthest deadline that it could set for an instance that is not planned yet."""
         return None
 
-    def evident_faults(self, snapshot: Snapshot, rows: Rows) -> tuple[Rows, Times, list[Facts]] | None:
+    @property
+    def has_evident_faults(self) -> bool:
+        return False
+
+    def evident_faults(self, snapshot: Snapshot, rows: Rows) -> tuple[Rows, Times, list[Facts]]:
         """A short way for a storm, if it sets no deadlines: those of many rows whose columns show a fault that
         lasts, with when it began. They are spared `judge`, which must agree."""
-        return None
+        raise NotImplementedError
 
     def judge(self, snapshot: Snapshot, row: int, passed: float | None) -> Fault | None:
         """The instance's latest fault. `passed` is its deadline, once the source has been read beyond it."""

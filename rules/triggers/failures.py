@@ -21,9 +21,11 @@ class Error(InstanceRule):
     keywords: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     """Only failures whose message or log tail holds one of these, whatever the case."""
 
-    def evident_faults(self, snapshot: Snapshot, rows: Rows) -> tuple[Rows, Times, list[Facts]] | None:
-        if self.keywords:
-            return None
+    @property
+    def has_evident_faults(self) -> bool:
+        return not self.keywords
+
+    def evident_faults(self, snapshot: Snapshot, rows: Rows) -> tuple[Rows, Times, list[Facts]]:
         column, messages = snapshot.instances.column, snapshot.instances.message
         has_failed = (column("status")[rows] == FAILED.value) & (column("outcome")[rows] == FAILED.value)
         rows = rows[has_failed & (column("tries")[rows] == 1) & (column("ended")[rows] > 0)]

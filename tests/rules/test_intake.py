@@ -2,6 +2,7 @@ import random
 from itertools import batched
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -37,7 +38,7 @@ def after(*reads):
     snapshot = Snapshot(ZoneInfo("UTC"))
     snapshot.begin(NOW)
     snapshot.apply(Changes(source="main", nodes=list(map(Node, "abc"))))
-    snapshot.plan([0, 1], [NOW, NOW - DAY])
+    snapshot.plan(np.array([0, 1]), np.array([NOW, NOW - DAY], float))
     for read in reads:
         snapshot.apply(Changes(source="main", **read))
     return snapshot

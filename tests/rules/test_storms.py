@@ -6,8 +6,8 @@ from math import inf
 import pytest
 from msgspec.structs import replace
 
-from rules import judging
-from rules.model import Node
+from rules import judging, waiting
+from rules.model import Edge, Node, Schedule
 from tests.support.night import Night
 
 RULES = """
@@ -46,6 +46,34 @@ def test_failures_judged_as_columns_are_told_as_those_judged_one_by_one(seed, mo
     monkeypatch.setattr(judging, "_MANY", inf)
     assert as_columns == told_in_a_storm(seed)
     assert sum(len(alerts) for *_, alerts, _ in as_columns) > 200
+
+
+def waits_through_a_morning(seed):
+    chance, night = random.Random(seed), Night(start="00:00", step=1800)
+    hours = {f"n{n}": chance.choice(["2", "3", "1,4", "2,3", "1,2,5"]) for n in range(30)}
+    for name, own in hours.items():
+        flags = {flag: chance.random() < 0.15 for flag in ("paused", "runs_after_failure")}
+        night.nodes(Node(name, schedule=Schedule(cron=f"0 {own} * * *"), **flags))
+        for parent in chance.sample([*hours, "absent"], chance.randint(0, 2)):
+            night.happens(edges=[Edge(parent, name, **chance.choice([{}] * 5 + [{"offset": -1}, {"lag": 3600}]))])
+        for hour in chance.sample(range(6), 2):
+            key = chance.choice([{}, {"run": "r"}, {"part": 1}, {"kind": "manual"}])
+            outcome = chance.choice(["failed", "succeeded"])
+            night.attempt(name, f"0{hour}:00", f"0{hour}:05", f"0{hour}:40", outcome, **key)
+    for hour in range(6):
+        night.until(f"0{hour}:30")
+        rows, key = night.engine.snapshot.instances, night.engine.snapshot.key
+        yield {key(row): (rows.status[row], rows.waits_on[row]) for row in rows.unfinished()}
+        if chance.random() < 0.5:
+            night.restart()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_plans_paired_as_columns_wait_as_those_paired_one_by_one(seed, monkeypatch):
+    one_by_one = list(waits_through_a_morning(seed))
+    monkeypatch.setattr(waiting, "MANY_PLANS", 1)
+    assert list(waits_through_a_morning(seed)) == one_by_one
+    assert sum(holder >= 0 for waits in one_by_one for _, holder in waits.values()) > 20
 
 
 def test_an_alert_follows_its_node_to_a_new_owner_and_a_new_log():

@@ -1,4 +1,4 @@
-"""Grouped statistics on NumPy arrays."""
+"""Searching, grouping and statistics on NumPy arrays."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -11,6 +11,8 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
 Table = NDArray[Any]  # a structured array
+
+_SLICE = 50_000
 
 
 def pick(table: Table, which: Ints | Flags) -> Table:
@@ -38,15 +40,27 @@ def starts_of(*columns: NDArray[Any]) -> Flags:
     return starts
 
 
+def distinct[T: np.generic](values: NDArray[T]) -> NDArray[T]:
+    """In order. `np.unique` takes up to twenty times as long, and holds the GIL."""
+    ordered = np.sort(values)
+    return ordered[starts_of(ordered)]
+
+
 def rank_from_end(groups: Ints) -> Ints:
     """0 for the last entry of each group, 1 for the one before it, and so on. `groups` is sorted."""
     ranks: Ints = np.cumsum(np.bincount(groups))[groups] - 1 - np.arange(len(groups))
     return ranks
 
 
+def repeated(values: Ints, counts: Ints) -> Ints:
+    """`np.repeat`, a slice at a time, since it holds the GIL."""
+    cuts = range(0, len(values) + 1, _SLICE)
+    return np.concatenate([np.repeat(values[at : at + _SLICE], counts[at : at + _SLICE]) for at in cuts])
+
+
 def spans(first: Ints, counts: Ints) -> Ints:
     """The ranges `first[i]` to `first[i] + counts[i]`, one after another."""
-    positions: Ints = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+    positions: Ints = np.arange(counts.sum()) + repeated(first - (np.cumsum(counts) - counts), counts)
     return positions
 
 
@@ -77,7 +91,7 @@ def weighted_quantiles(values: Floats, weights: Floats, levels: Floats) -> Float
     return np.interp(levels, (reached - weights[order] / 2) / reached[-1], values[order])
 
 
-def look_up(keys: Ints, wanted: Ints) -> Ints:
+def look_up(keys: Ints | Floats, wanted: Ints | Floats) -> Ints:
     """The position of each wanted key among the sorted `keys`, or -1."""
     if not len(keys):
         return np.full(len(wanted), -1)
