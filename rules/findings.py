@@ -7,7 +7,7 @@ from msgspec import Struct
 from rules.model import NO_ROW, InstanceKey
 
 
-class AlertKey(Struct, frozen=True, order=True, array_like=True, gc=False):
+class AlertKey(Struct, frozen=True, order=True, array_like=True, gc=False, cache_hash=True):
     rule: str
     kind: str
     subject: str

@@ -15,14 +15,11 @@ type Database = Connection | Pool
 Holds = Mapping[str, float]  # until when a silence holds each alert
 
 _LARGE_BODY = 10 * LARGE  # bytes, compressed
-_SEPARATOR = "\x1f"
 _PRUNED_AT_ONCE = 200
 
 # Every statement that writes a Content takes it as its first nine arguments.
 CONTENT_COLUMNS = "at, size, people, rules, alert_ids, sends, body, holds, held_until"
-CONTENT_VALUES = (
-    f"$1, $2, $3, $4, string_to_array($5, '{_SEPARATOR}'), string_to_array($6, '{_SEPARATOR}')::int[], $7, $8, $9"
-)
+CONTENT_VALUES = "$1, $2, $3, $4, $5, $6, $7, $8, $9"
 _INSERT = f"""
 INSERT INTO outbox ({CONTENT_COLUMNS}, config, id, channel, state, undelivered_to, first_at, waiting_since)
 VALUES ({CONTENT_VALUES}, $10, $11, $12, $13, $14, coalesce($15::float8, $1), $1)
@@ -47,7 +44,7 @@ class Content(NamedTuple):
     size: int
     people: Sequence[str]
     rules: list[str]
-    alert_ids: str  # joined, like the next: the driver would encode a long array on the event loop
+    alert_ids: str  # with spaces between, like the next
     sends: str
     body: bytes
     holds: bytes | None
@@ -74,9 +71,9 @@ async def insert(
 
 async def _hold(connection: Connection, config_name: str, silenced: Holds) -> None:
     changes = [
-        (row["seq"], *_hold_columns(row["alert_ids"], {**unpack_holds(row["holds"]), **silenced_here}))
+        (row["seq"], *_hold_columns(row["alert_ids"].split(), {**unpack_holds(row["holds"]), **silenced_here}))
         for row in await connection.fetch(_QUEUED_FIRING, config_name)
-        if (silenced_here := {each: silenced[each] for each in row["alert_ids"] if each in silenced})
+        if (silenced_here := {each: silenced[each] for each in row["alert_ids"].split() if each in silenced})
     ]
     await connection.executemany("UPDATE outbox SET holds = $2, held_until = $3 WHERE seq = $1", changes)
 
@@ -96,7 +93,7 @@ async def content_of(message: Message, holds: Holds) -> Content:
     def work() -> Content:
         of = message.alerts.columns
         ids, rules, digits = of["id"], list(dict.fromkeys(of["rule"])), {send: str(send) for send in set(of["send"])}
-        joined = _SEPARATOR.join(ids), _SEPARATOR.join(map(digits.__getitem__, of["send"]))
+        joined = " ".join(ids), " ".join(map(digits.__getitem__, of["send"]))
         body = bodies.pack(message)
         return Content(message.at, len(ids), message.people, rules, *joined, body, *_hold_columns(ids, holds))
 

@@ -68,15 +68,16 @@ FROM outbox WHERE seq = $10
 """
 # The row stays, so that its id cannot be queued again.
 _ABSORB = """
-UPDATE outbox SET result = 'merged', size = 0, rules = '{}', alert_ids = '{}', sends = '{}', holds = NULL, body = ''
+UPDATE outbox SET result = 'merged', size = 0, rules = '{}', alert_ids = '', sends = '', holds = NULL, body = ''
 WHERE seq = ANY ($1)
 """
 _WITHDRAW_NEEDLESS = f"""
 UPDATE outbox SET result = 'withdrawn', finished_at = $3 WHERE {_QUEUED} AND state = 'firing' AND NOT EXISTS (
-    SELECT FROM unnest(alert_ids) AS carried (id) LEFT JOIN alerts ON (alerts.config, alerts.id) = ($1, carried.id)
+    SELECT FROM string_to_table(alert_ids, ' ') AS carried (id)
+    LEFT JOIN alerts ON (alerts.config, alerts.id) = ($1, carried.id)
     WHERE ended_at IS NULL AND acknowledged_at IS NULL
 ) AND NOT EXISTS (
-    SELECT unnest(alert_ids) EXCEPT SELECT unnest(other.alert_ids) FROM outbox other
+    SELECT string_to_table(alert_ids, ' ') EXCEPT SELECT string_to_table(other.alert_ids, ' ') FROM outbox other
     WHERE other.config = $1 AND other.at >= outbox.first_at AND other.state = 'firing' AND other.result = 'delivered'
 )
 """
@@ -203,13 +204,13 @@ class Queue:
     async def sends_since(self, state: State, since: float) -> set[tuple[str, int]]:
         query = "SELECT alert_ids, sends FROM outbox WHERE config = $1 AND channel = $2 AND state = $3 AND at >= $4"
         rows = await self.db.fetch(query, self.config, self.channel, state, since)
-        return {send for row in rows for send in zip(row["alert_ids"], row["sends"], strict=True)}
+        return {send for ids, sends in rows for send in zip(ids.split(), map(int, sends.split()), strict=True)}
 
     async def copied_since(self, since: float) -> dict[str, set[str]]:
         """The firing alerts that each other channel got in this one's place."""
         copied: dict[str, set[str]] = {}
         for row in await self.db.fetch(_COPIES, self.config, self.channel, since):
-            copied.setdefault(row["channel"], set()).update(row["alert_ids"])
+            copied.setdefault(row["channel"], set()).update(row["alert_ids"].split())
         return copied
 
     async def rewrite(self, row: Row, message: Message, holds: Holds) -> None:

@@ -14,11 +14,12 @@ _CLOCK_STEP = 2 * HOUR  # a message may be dated this long before its alert
 
 _TOLD = """
 SELECT id AS message_id, at, channel, people, state, tries, finished_at, error, undelivered_to,
-    sends[array_position(alert_ids, $2)] AS send,
+    split_part(sends, ' ', array_position(string_to_array(alert_ids, ' '), $2))::int AS send,
     coalesce(result, CASE
         WHEN held_until > extract(epoch FROM now()) THEN 'held' WHEN error <> '' THEN 'retrying' ELSE 'queued'
     END) AS result
-FROM outbox WHERE config = $1 AND at >= $3 AND $2 = ANY (alert_ids) ORDER BY place, seq
+FROM outbox WHERE config = $1 AND at >= $3 AND strpos(' ' || alert_ids || ' ', ' ' || $2::text || ' ') > 0
+ORDER BY place, seq
 """
 _PAGE_COUNTS = """
 SELECT rule, count(*) FROM outbox, unnest(rules) AS rule

@@ -1,10 +1,9 @@
 """What the channels that POST JSON share. aiohttp is imported at the first send, so that `check` stays quick."""
 
-import io
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
@@ -25,6 +24,7 @@ from rules.words import format_duration
 
 _LONGEST_REPLY = 4096  # bytes that are read
 _LONGEST_PAUSE = HOUR  # that a Retry-After can ask for
+_PIECE = 2**19  # bytes
 _BYTES_A_SECOND = 1_000_000  # a large body gets this much longer than `timeout`
 _PASSING = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_EARLY}
 _NOT_SERVING = {HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE}
@@ -131,12 +131,13 @@ class HttpChannel[S: HttpSettings](Channel):
         # A session each, so that a channel that hangs holds no other's connections.
         self._session = self._session or aiohttp.ClientSession(trust_env=_behind_proxy())
         allowed = self.settings.timeout + len(request.body) // _BYTES_A_SECOND
+        headers = {"Content-Type": "application/json", "User-Agent": "dawnwatch", **request.headers}
         try:
             async with self._session.post(
                 self.settings.url.get_secret_value(),
                 params=request.query,
-                data=io.BytesIO(request.body) if len(request.body) > _BYTES_A_SECOND else request.body,
-                headers={"Content-Type": "application/json", "User-Agent": "dawnwatch", **request.headers},
+                data=_in_pieces(request.body) if len(request.body) > _PIECE else request.body,
+                headers=headers | {"Content-Length": str(len(request.body))},
                 allow_redirects=False,  # a redirected POST becomes a GET, whose 200 would pass for a delivery
                 timeout=aiohttp.ClientTimeout(total=allowed),
             ) as response:
@@ -168,3 +169,9 @@ def _retry_after(header: str) -> float:
     except ValueError:
         return 0
     return min(max(seconds, 0), _LONGEST_PAUSE)
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[memoryview]:
+    """Neither copied, nor written in one go, which would hold up the event loop."""
+    for start in range(0, len(body), _PIECE):
+        yield memoryview(body)[start : start + _PIECE]

@@ -48,7 +48,8 @@ class Digest:
         """Those of these kinds, or of all."""
         subjects, of_kind = self.alerts.columns["subject"], self.alerts.columns["kind"]
         groups = [compress(subjects, map(kind.__eq__, of_kind)) for kind in kinds if kind in self.kinds]
-        return list(dict.fromkeys(chain(*groups) if kinds else subjects))
+        found = list(chain(*groups)) if kinds else subjects
+        return found if len(set(found)) == len(found) else list(dict.fromkeys(found))  # a set is the quicker
 
     def runbooks(self) -> list[str]:
         return list(dict.fromkeys(filter(None, self.alerts.columns["runbook"])))

@@ -1,6 +1,5 @@
 """A message's alerts and causes as JSON objects, for webhooks, replays and templates."""
 
-from collections.abc import Iterator
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -13,6 +12,7 @@ DETAILED = 1000  # alerts and causes past these have only the fields that identi
 _SLICE = 5000  # those encoded in one call, during which no other thread runs
 
 Json = dict[str, Any]
+_JSON = msgspec.json.Encoder()
 
 _TIMES = frozenset(
     {"began_at", "scheduled_at", "ended_at", "since", "started_at", "deadline", "p10", "p50", "p90", "act_by"}
@@ -51,20 +51,26 @@ def message_object(message: Message, zone: ZoneInfo, most: int) -> Json:
 
 def encoded(message: Message, zone: ZoneInfo, words: Json) -> bytes:
     """The message object, with every alert and cause."""
-    content = message_object(message, zone, DETAILED) | words
-    of = message.alerts.columns
+    content, of = message_object(message, zone, DETAILED) | words, message.alerts.columns
+    alerts, causes = content.pop("alerts"), content.pop("causes")
     times = {at: _iso(at, zone) for at in set(of["scheduled_at"])}
-    content["alerts"] += _briefly(_BriefAlert, of | {"scheduled_at": list(map(times.__getitem__, of["scheduled_at"]))})
-    content["causes"] += _briefly(_BriefCause, message.causes.columns)
-    return msgspec.json.encode(content)
+    body = bytearray(_JSON.encode(content))
+    body[-1:] = b',"alerts":'
+    _append_array(body, alerts, _BriefAlert, of | {"scheduled_at": list(map(times.__getitem__, of["scheduled_at"]))})
+    body += b',"causes":'
+    _append_array(body, causes, _BriefCause, message.causes.columns)
+    body += b"}"
+    return body.take_bytes()
 
 
-def _briefly(kind: type[msgspec.Struct], columns: dict[str, list[Any]]) -> Iterator[msgspec.Raw]:
-    """Those past the detailed ones, in slices without their brackets, so that they encode as one array."""
-    wanted = [columns[name] for name in kind.__struct_fields__]
-    for start in range(DETAILED, len(wanted[0]), _SLICE):
-        items = map(kind, *(column[start : start + _SLICE] for column in wanted), strict=True)
-        yield msgspec.Raw(memoryview(msgspec.json.encode(list(items)))[1:-1])
+def _append_array(body: bytearray, detailed: list[Json], brief: type[msgspec.Struct], columns: Json) -> None:
+    """In place, a slice at a time: a storm's array is too large to copy."""
+    _JSON.encode_into(detailed, body, -1)
+    wanted = [columns[name] for name in brief.__struct_fields__]
+    for start in range(len(detailed), len(wanted[0]), _SLICE):
+        items, seam = map(brief, *(column[start : start + _SLICE] for column in wanted), strict=True), len(body) - 1
+        _JSON.encode_into(list(items), body, seam)
+        body[seam] = ord(",")  # where one array ended and the next began
 
 
 def _iso(moment: float | None, zone: ZoneInfo) -> str | None:

@@ -60,6 +60,9 @@ def waits_through_a_morning(seed):
             key = chance.choice([{}, {"run": "r"}, {"part": 1}, {"kind": "manual"}])
             outcome = chance.choice(["failed", "succeeded"])
             night.attempt(name, f"0{hour}:00", f"0{hour}:05", f"0{hour}:40", outcome, **key)
+            if "part" in key:
+                night.status("00:00", name, f"0{hour}:00", "pending", part=1)
+                night.status("00:00", name, f"0{hour}:00", "pending", part=2)
     for hour in range(6):
         night.until(f"0{hour}:30")
         rows, key = night.engine.snapshot.instances, night.engine.snapshot.key

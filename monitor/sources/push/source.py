@@ -101,18 +101,18 @@ async def _body(request: web.Request) -> bytes | None:
     """None if it is too large, as sent or once it is unzipped."""
     if (request.content_length or 0) > LARGEST_BODY:
         return None
-    chunks, size = [], 0
+    body = bytearray()
     try:
         async with asyncio.timeout(BODY_TIMEOUT):
             async for chunk in request.content.iter_any():
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > LARGEST_BODY:
+                body += chunk
+                if len(body) > LARGEST_BODY:
                     return None
     except web.RequestPayloadError:
         raise SourceRejectedError("the body is cut short, or is not in the encoding that its header names") from None
     except TimeoutError, ConnectionError:
         raise SourceError(f"the body did not arrive within {BODY_TIMEOUT} seconds") from None
-    return b"".join(chunks).removeprefix(b"\xef\xbb\xbf")
+    return body.take_bytes().removeprefix(b"\xef\xbb\xbf")
 
 
 async def _sized[T](body: bytes, read: Callable[[], T]) -> T:

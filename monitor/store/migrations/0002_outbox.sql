@@ -24,13 +24,13 @@ CREATE TABLE outbox (
     undelivered_to text NOT NULL,
     people         text[] NOT NULL,
     rules          text[] NOT NULL,
-    alert_ids      text[] COLLATE "C" NOT NULL,
-    sends          int[] NOT NULL,  -- of each of alert_ids
+    alert_ids      text COLLATE "C" NOT NULL,  -- with spaces between: a storm's page would wait for an array to be built
+    sends          text NOT NULL,  -- of each of alert_ids, likewise
     holds          bytea,  -- MessagePack: until when a silence holds each alert
     body           bytea NOT NULL,  -- see bodies.py
     UNIQUE (config, id)
 );
--- The body comes compressed, and compressing the arrays would delay a large message.
+-- The body comes compressed, and compressing the lists would delay a large message.
 ALTER TABLE outbox
     ALTER body SET STORAGE EXTERNAL, ALTER alert_ids SET STORAGE EXTERNAL, ALTER sends SET STORAGE EXTERNAL;
 CREATE INDEX outbox_queue ON outbox (config, channel, place, seq) WHERE result IS NULL;
