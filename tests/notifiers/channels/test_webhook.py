@@ -35,6 +35,15 @@ async def test_it_posts_the_message_object_with_its_id_as_the_idempotency_key(ho
     assert "X-Dawnwatch-Signature" not in headers
 
 
+async def test_a_storm_arrives_whole_and_with_its_length(hook, send):
+    subjects = [f"节点{n}" for n in range(12_345)]
+    await send(hook.table, message(*subjects))
+    request, raw = hook.requests[0]
+    assert hook.subjects() == [subjects]
+    assert (request.content_length, request.headers.get("Transfer-Encoding")) == (len(raw), None)
+    assert len(raw) > 2**20
+
+
 async def test_a_secret_signs_the_time_and_the_body(hook, send):
     await send(hook.table | {"secret": "s3cret", "headers": {"Authorization": "Bearer abc"}}, message())
     request, raw = hook.requests[0]
