@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
 
+import numpy as np
+
+from rules.arrays import Ints
 from rules.baseline.cycles import Cycle
 from rules.model import DONE, Status
 from rules.snapshot import Snapshot
@@ -38,6 +41,10 @@ class Cover:
         self.stuck = {row for row in (*changed, *self.stuck) if row in self.rows and status[row] in STUCK}
         self.touched = bool(changed or ((outdated or regrouped) and self.rows))
         self.jolted = opened or not self.stuck <= stuck_before
+
+    def in_order(self) -> Ints:
+        """`rows`, as an array."""
+        return np.fromiter(self.rows, np.int64, len(self.rows))
 
     def forget_pairs(self) -> None:
         self._upstream.clear()

@@ -7,10 +7,11 @@ import numpy as np
 
 from rules.baseline.cover import Cover
 from rules.baseline.cycles import Cycle
-from rules.baseline.forecaster import Forecaster, Prediction
+from rules.baseline.forecaster import Forecaster
 from rules.baseline.history import latest_attempts
 from rules.baseline.learner import Learner
 from rules.baseline.levels import from_log
+from rules.baseline.prediction import Prediction
 from rules.baseline.profile import NO_HISTORY
 from rules.findings import Delay
 from rules.model import DAY, DONE, FAILURES, MINUTE, Status
@@ -119,13 +120,13 @@ class Explainer:
         for cycle in cycles:
             for row in cycle.waiting:
                 ends[row] = min(ends.get(row, inf), cycle.alert_time)
-        rows = [row for row in reversed(cover.rows) if row in prediction.expected]
-        series = [prediction.expected[row].series for row in rows]
+        rows = cover.in_order()[::-1]
+        rows = rows[prediction.expected.have(rows)]
+        expected = prediction.expected.of(rows)
+        series, is_running = expected["series"], instances.column("status")[rows] == Status.RUNNING.value
         durations = np.where(profile.levels.runs[series] > 0, from_log(profile.levels.level[series]), NO_HISTORY)
-        starts = {}
-        for row, usual, wait in zip(rows, durations.tolist(), profile.usual_wait[series].tolist(), strict=True):
-            expected = prediction.expected[row]
-            length = usual if instances.status[row] == Status.RUNNING else expected.end - expected.start
+        lengths, starts = np.where(is_running, durations, expected["end"] - expected["start"]), {}
+        for row, length, wait in zip(rows.tolist(), lengths.tolist(), profile.usual_wait[series].tolist(), strict=True):
             starts[row] = ends.get(row, inf) - length
             for parent in cover.holding(row):
                 ends[parent] = min(ends.get(parent, inf), starts[row] - wait)

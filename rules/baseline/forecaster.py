@@ -1,6 +1,6 @@
 """Gives each open cycle its forecast, as often as that is worth its cost."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -8,9 +8,8 @@ from math import inf
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from rules.arrays import Floats, Ints, row_quantile
+from rules.arrays import Ints, row_quantile
 from rules.baseline.aside import in_thread
 from rules.baseline.cadence import moment_to_play
 from rules.baseline.correction import LEVELS, describe
@@ -18,7 +17,7 @@ from rules.baseline.cover import Cover
 from rules.baseline.cycles import Cycle, Forecast
 from rules.baseline.learner import Learner
 from rules.baseline.moment import States
-from rules.baseline.profile import Profile
+from rules.baseline.prediction import Expectations, Prediction
 from rules.baseline.scenarios import Scene, look_ahead
 from rules.baseline.stage import Cast, Stage
 from rules.model import MINUTE, Status
@@ -27,23 +26,6 @@ from rules.snapshot import Snapshot
 # What a daemon does within one tick, in instances.
 _PAIRED_IN_A_TICK, _PLAYED_IN_A_TICK = 20_000, 20_000
 _SHOWN = [LEVELS.tolist().index(level) for level in (0.1, 0.5, 0.9)]
-
-
-class Expected(Struct, gc=False):
-    """The middle scenario of one covered instance."""
-
-    start: float
-    end: float
-    series: int  # in the profile
-    known: bool  # it has a history
-
-
-class Prediction(NamedTuple):
-    at: float
-    quantiles: dict[Cycle, Floats]  # at each of LEVELS
-    middles: dict[Cycle, float]  # the scenarios' own, uncorrected
-    expected: dict[int, Expected]  # by row
-    profile: Profile
 
 
 class _Played(NamedTuple):
@@ -64,7 +46,7 @@ class Forecaster:
         self._is_revised = False  # by news that came after it was played
         self._is_due = False
         self._playing: Future[Prediction] | None = None
-        self.latest = Prediction(-inf, {}, {}, {}, learner.profile)
+        self.latest = Prediction(-inf, {}, {}, Expectations(), learner.profile)
         self._compared: tuple[object, int] = None, 0  # the prediction and the cover that `_lacking` is of
         self._lacking: list[int] = []
 
@@ -123,7 +105,8 @@ class Forecaster:
         """The cycles that wait for an instance which the latest prediction lacks."""
         cover, expected = self._cover, self.latest.expected
         if self._compared[0] is not expected or self._compared[1] != cover.walks:
-            self._compared, self._lacking = (expected, cover.walks), [row for row in cover.rows if row not in expected]
+            rows = cover.in_order()
+            self._compared, self._lacking = (expected, cover.walks), rows[~expected.have(rows)].tolist()
         return set(cover.cycles_of(self._lacking))
 
     def _has_moved_on(self, needed: set[int]) -> bool:
@@ -167,14 +150,13 @@ class Forecaster:
             examples = describe(outlook, scene, start, usual)
             times = np.vstack([outlook.starts[shown], outlook.ends[shown]])
             times[times == inf] = scene.now  # in a loop, an instance may be left unplayed
-            starts, ends = row_quantile(times, 0.5).reshape(2, -1).tolist()
-            series, known = outlook.series[shown].tolist(), outlook.known[shown].tolist()
-            each = zip(cast.covered.tolist(), zip(starts, ends, series, known, strict=True), strict=True)
+            starts, ends = row_quantile(times, 0.5).reshape(2, -1)
+            series, known = outlook.series[shown], outlook.known[shown]
             return Prediction(
                 at=scene.now,
                 quantiles=dict(zip(cycles, scene.now + correction.quantiles(examples), strict=True)),
                 middles=dict(zip(cycles, examples["p50"].tolist(), strict=True)),
-                expected={row: Expected(*it) for row, it in each},
+                expected=Expectations(cast.covered, start=starts, end=ends, series=series, known=known),
                 profile=profile,
             )
 
@@ -189,18 +171,18 @@ class Forecaster:
             return max(0, now - expected.end, instances.started[row] - expected.start)
         return max(0, now - expected.start)
 
-    def _key_path(self, cycle: Cycle, expected: Mapping[int, Expected]) -> tuple[int, ...]:
+    def _key_path(self, cycle: Cycle, expected: Expectations) -> tuple[int, ...]:
         snapshot, instances = self._snapshot, self._snapshot.instances
         path: dict[int, None] = {}
-        candidates = list(cycle.waiting)
-        while candidates:
-            end = max(expected[row].end for row in candidates)
-            latest = [row for row in candidates if expected[row].end == end]
+        ends = {row: expected[row].end for row in cycle.waiting}
+        while ends:
+            last = max(ends.values())
+            latest = [row for row, end in ends.items() if end == last]
             row = latest[0] if len(latest) == 1 else min(latest, key=snapshot.key)
             path[row] = None
             if instances.status[row] == Status.RUNNING and not snapshot.node(row).sensor:
                 break
             # An ancestor that ends before the instance's own time decides nothing.
             above = (parent for parent in self._cover.holding(row) if parent not in path)
-            candidates = [parent for parent in above if expected[parent].end >= instances.scheduled[row]]
+            ends = {parent: end for parent in above if (end := expected[parent].end) >= instances.scheduled[row]}
         return tuple(reversed(path))

@@ -54,7 +54,7 @@ class Stage:
         is_unfinished = states_at(self._snapshot.instances, own, until).status < DONE
         own, (playing, first) = own[is_unfinished], np.unique(owner[is_unfinished], return_index=True)
         cycles = [cycles[position] for position in playing.tolist()]
-        covered = np.sort(self._cover_rows())
+        covered = np.sort(self._cover.in_order())
         if until < inf:  # more was unfinished then
             covered = self._with_ancestors(np.append(own, covered), until, covered[:0])
         pools = layout.nodes["pool"][self._snapshot.instances.column("node")[covered]]
@@ -74,7 +74,7 @@ class Stage:
         upstream, downstream = place[parents], place[children]
         # The cover has its rows upstream first, so a covered edge that goes against that closes a loop, and is cut.
         order = np.full(len(rows), np.nan)
-        order[place[self._cover_rows()]] = np.arange(len(self._cover.rows))
+        order[place[self._cover.in_order()]] = np.arange(len(self._cover.rows))
         holds &= ~(order[upstream] >= order[downstream])
 
         ready, done = table["scheduled"].copy(), above.status >= DONE
@@ -130,9 +130,6 @@ class Stage:
             if (pool := layout.pools.get(name)) is not None and 1 <= sample.capacity < (slots[pool] or MOST_RIVALS):
                 slots[pool] = sample.capacity
         return slots
-
-    def _cover_rows(self) -> Ints:
-        return np.fromiter(self._cover.rows, np.int64, len(self._cover.rows))
 
     def _edges(self, rows: Ints, until: float) -> tuple[Ints, Ints, States, Flags]:
         """Both ends of the edges into these rows, the upstream's state, and whether it holds the downstream back."""
