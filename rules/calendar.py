@@ -45,6 +45,11 @@ def wall_time(day: int, seconds: float, zone: ZoneInfo) -> float:
     return from_wall(datetime.fromordinal(day) + timedelta(seconds=seconds), zone)
 
 
+def span_of(day: int, zone: ZoneInfo) -> tuple[float, float]:
+    """From its midnight to the next."""
+    return wall_time(day, 0, zone), wall_time(day + 1, 0, zone)
+
+
 def from_wall(wall: datetime, zone: ZoneInfo) -> float:
     """A time that daylight saving skips is the first instant after the gap; one that occurs twice, the first."""
     first, second = (wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
@@ -115,7 +120,7 @@ def next_time(schedule: Schedule, after: float, zone: ZoneInfo) -> float | None:
 @lru_cache(maxsize=16384)
 def times_on(schedule: Schedule, day: int, zone: ZoneInfo) -> tuple[float, ...]:
     """The schedule's times on one day of `zone`."""
-    start, end = wall_time(day, 0, zone), wall_time(day + 1, 0, zone)
+    start, end = span_of(day, zone)
     times = []
     moment = next_time(schedule, start - 1, zone)
     while moment is not None and moment < end:

@@ -77,7 +77,7 @@ class Table:
         self._used: dict[str, NDArray[Any]] = {}
         self._grow(0)
         self._used = dict(self._arrays)
-        self.run, self.attempt_id = blanks(0), blanks(0)  # of str, which no memoryview can hold
+        self.run, self.attempt_id = blanks(0), blanks(0)  # of str. They move as they grow: keep no slice of one
         self._last_scheduled: Times = np.empty(0)  # by node
         self._by_node: list[array[int]] = []
         self._last_asked: dict[int, DayRuns] = {}  # by node: pairing asks for the same day again and again
@@ -219,9 +219,11 @@ class Table:
         first, more = len(self.column("node")), count - len(reused)
         if first + more > len(self.node):
             self._grow(max(_FIRST_CAPACITY, 3 * (first + more)))
-        if first + more > len(self.run):
-            room = blanks(more + first // 4)
-            self.run, self.attempt_id = np.append(self.run, room), np.append(self.attempt_id, room)
+        if first + more > (had := len(self.run)):
+            for texts in (self.run, self.attempt_id):
+                # In place, since copying millions of objects holds the GIL.
+                texts.resize(first + more + _FIRST_CAPACITY, refcheck=False)
+                texts[had:].fill("")
         if more:
             self._used = {name: whole[: first + more] for name, whole in self._arrays.items()}
             for name, (_, blank) in _COLUMNS.items():

@@ -14,7 +14,7 @@ from monitor.store.database import Store
 from monitor.store.pruning import prune
 from monitor.store.records import CHUNK
 from monitor.store.ticks import Tick
-from rules.calendar import day_of, wall_time
+from rules.calendar import day_of, span_of
 from rules.model import HOUR, MINUTE
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Upkeep:
             config, now = self._config(), self._clock()
             # The engine holds yesterday, and pruning is at work on the oldest day.
             past = range(day_of(now, config.timezone) - 2, day_of(now - config.retention, config.timezone), -1)
-            spans = [(wall_time(day, 0, config.timezone), wall_time(day + 1, 0, config.timezone)) for day in past]
+            spans = [span_of(day, config.timezone) for day in past]
             with suppress(*DATABASE_ERRORS):  # a day that is not packed is only slower to read
                 await days.pack(self._store, spans[:MOST_DAYS_PACKED])
             await asyncio.sleep(5 * MINUTE)

@@ -11,7 +11,7 @@ from monitor.store import days
 from monitor.store.days import StoredDay
 from monitor.views.catalogue import Catalogue
 from monitor.views.context import Context
-from rules.calendar import day_of, wall_time
+from rules.calendar import day_of, span_of
 from rules.columns import Keys, Rows
 from rules.model import Instance, Status
 from rules.snapshot import Snapshot
@@ -80,7 +80,7 @@ async def stored_day(context: Context, day: int | None) -> StoredDay | None:
     """None for a day that the engine holds whole."""
     if day is None or day >= day_of(context.now, context.zone) - 1:
         return None
-    span, kept = (wall_time(day, 0, context.zone), wall_time(day + 1, 0, context.zone)), context.shared.days
+    span, kept = span_of(day, context.zone), context.shared.days
     if span in kept and 0 <= context.now - kept[span][0] < _KEPT_FOR:
         return kept[span][1]
     await context.daemon.settle()

@@ -1,5 +1,6 @@
 """Gives each open cycle its forecast, as often as that is worth its cost."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
@@ -95,11 +96,11 @@ class Forecaster:
 
     def forecast(self, cycle: Cycle, prediction: Prediction) -> Forecast:
         now, path = self._snapshot.now, self._key_path(cycle, prediction.expected)
-        quantiles = np.maximum((prediction.quantiles[cycle] + self._overdue(path[0], prediction)).round(), now)
-        in_time = np.interp(cycle.alert_time, quantiles, LEVELS, left=0, right=1) if now < cycle.alert_time else 0
-        p10, p50, p90 = quantiles[_SHOWN].tolist()
+        quantiles = np.maximum((prediction.quantiles[cycle] + self._overdue(path[0], prediction)).round(), now).tolist()
+        in_time = _chance_by(cycle.alert_time, quantiles) if now < cycle.alert_time else 0.0
+        p10, p50, p90 = (quantiles[place] for place in _SHOWN)
         estimated = not all(prediction.expected[row].known for row in path)
-        return Forecast(p10, p50, p90, round(1 - float(in_time), 3), path, estimated)
+        return Forecast(p10, p50, p90, round(1 - in_time, 3), path, estimated)
 
     def _unforeseen(self) -> set[Cycle]:
         """The cycles that wait for an instance which the latest prediction lacks."""
@@ -186,3 +187,12 @@ class Forecaster:
             above = (parent for parent in self._cover.holding(row) if parent not in path)
             ends = {parent: end for parent in above if (end := expected[parent].end) >= instances.scheduled[row]}
         return tuple(reversed(path))
+
+
+def _chance_by(moment: float, quantiles: list[float]) -> float:
+    """`np.interp` lets go of the GIL too briefly for a waiting thread to take it, so many calls starve the loop."""
+    if not quantiles[0] <= moment < quantiles[-1]:
+        return float(LEVELS[-1] if moment == quantiles[-1] else moment > quantiles[-1])
+    above = bisect_right(quantiles, moment)
+    share = (moment - quantiles[above - 1]) / (quantiles[above] - quantiles[above - 1])
+    return float(LEVELS[above - 1] + share * (LEVELS[above] - LEVELS[above - 1]))

@@ -25,7 +25,7 @@ class Expected(Struct, gc=False):
 
 
 class Expectations(Mapping[int, Expected]):
-    """By row. They are one table, since freeing an object for each would hold up the event loop."""
+    """By row, in one table: a busy graph has hundreds of thousands."""
 
     def __init__(self, rows: ArrayLike = (), **columns: ArrayLike) -> None:
         """`rows` are sorted."""
@@ -48,7 +48,7 @@ class Expectations(Mapping[int, Expected]):
         return Expected(*self._table.item(place))
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._rows.tolist())
+        return iter(self._rows.data)
 
     def __len__(self) -> int:
         return len(self._rows)

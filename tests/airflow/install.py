@@ -10,7 +10,6 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-MAJORS = (3, 2)
 PYTHONS = {3: "3.14", 2: "3.11"}  # neither Airflow runs on the Python that Dawnwatch does; uv finds or fetches these
 
 
@@ -32,5 +31,5 @@ def install(major):
 
 
 if __name__ == "__main__":
-    for major in MAJORS:
+    for major in PYTHONS:
         install(major)
