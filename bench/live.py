@@ -10,10 +10,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import aiohttp
+import psutil
 
 from bench.rig import Site, failure, spread, webhook
 from bench.warehouse import Table, build, rules_for
@@ -119,6 +121,15 @@ def peak_megabytes(pid: int) -> float:
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
+def megabytes_with_helpers(daemon: psutil.Process) -> float:
+    """Just now, with the processes that train the forecast."""
+    total = 0
+    for process in (daemon, *daemon.children()):
+        with suppress(psutil.Error):  # it has ended
+            total += 0 if "postgres" in process.name() else process.memory_info().rss
+    return total / 2**20
+
+
 async def probe(session: aiohttp.ClientSession, url: str, lags: list[float]) -> None:
     while True:
         started = time.perf_counter()
@@ -159,16 +170,17 @@ async def main(folder: Path) -> None:
             await push_what_is_due(failure(canary, time.time() - 5, time.time()))
             await paged.wait()
             print(f"from a restart to the next page: {time.perf_counter() - began:.1f} s", flush=True)
-            logged, lags = site.log.stat().st_size, []
+            logged, lags, sizes = site.log.stat().st_size, [], []
             prober, end = asyncio.create_task(probe(session, f"{site.url}/healthz", lags)), time.monotonic() + SECONDS
             while time.monotonic() < end:
                 await asyncio.gather(push_what_is_due(), asyncio.sleep(1))
+                sizes.append(megabytes_with_helpers(process))
             prober.cancel()
             peak = peak_megabytes(process.pid)
     ticks = [float(ms) for ms in re.findall(rb"tick: .* (\d+) ms", site.log.read_bytes()[logged:])]
     print(f"{len(ticks)} ticks, with their commits: {spread(ticks)}")
     print(f"/healthz, as the event loop's lag: {spread(lags)}")
-    print(f"the daemon's peak memory: {peak:.0f} MB")
+    print(f"the daemon's peak memory: {peak:.0f} MB; with its helpers, sampled each second: {max(sizes):.0f} MB")
 
 
 if __name__ == "__main__":

@@ -24,11 +24,14 @@ class Waiting:
 
     def settle(self, delta: Delta, now: float) -> None:
         """Only where it may have changed."""
-        column = self._instances.column
-        moved = [*delta.changed, *self._start_times.pop_due(now), *self._below_changes(delta)]
-        rows = np.append(np.array(moved, np.intp), self._paired_anew(delta))
-        if not len(rows := distinct(rows[column("derived")[rows] > 0])):
+        column, children, first_days = self._instances.column, self._graph.children, self._first_days(delta)
+        delta.repaired.update(first_days, delta.reshaped, *filter(None, map(children.__getitem__, delta.reshaped)))
+        rows = np.array([*delta.changed, *self._start_times.pop_due(now), *self._below_changes(delta)], np.intp)
+        if first_days:
+            rows = np.append(rows, self._rows_from(first_days))
+        if not len(rows := rows[column("derived")[rows] > 0]):
             return
+        rows = distinct(rows)
         self._find_holders(rows)
         new = self._statuses(rows, now)
         delta.changed.update(rows[new != column("status")[rows]].tolist())
@@ -59,12 +62,10 @@ class Waiting:
         for moment, row in zip(self._instances.column("scheduled")[rows].tolist(), rows.tolist(), strict=True):
             self._start_times.add(moment, row)
 
-    def _paired_anew(self, delta: Delta) -> Rows:
-        """Rows that have not changed themselves, but whose pairing has."""
-        table, children, first_days = self._instances, self._graph.children, self._first_days(delta)
-        delta.repaired.update(first_days, delta.reshaped, *filter(None, map(children.__getitem__, delta.reshaped)))
-        nodes = np.fromiter(first_days, np.intp, len(first_days))
-        first_day = np.empty(nodes.max(initial=0) + 1, np.int32)
+    def _rows_from(self, first_days: dict[int, int]) -> Rows:
+        """Each node's, from its day on."""
+        table, nodes = self._instances, np.fromiter(first_days, np.intp, len(first_days))
+        first_day = np.empty(nodes.max() + 1, np.int32)
         first_day[nodes], rows = list(first_days.values()), table.of_nodes(nodes)
         return np.compress(table.column("day")[rows] >= first_day[table.column("node")[rows]], rows)
 
