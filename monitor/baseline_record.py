@@ -121,7 +121,7 @@ def _average_path(engine: Engine) -> dict[int, float]:
     """The usual method, to compare with: each node's mean of its last ten runs, along the longest path."""
     board, now, instances = engine.baselines, engine.snapshot.now, engine.snapshot.instances
     rows, expected = list(board.cover.rows), board.forecaster.latest.expected
-    means = board.forecaster.latest.profile.mean[[expected[row].series for row in rows]].tolist()
+    means = board.forecaster.latest.profile.mean[expected.of(board.cover.in_order())["series"]].tolist()
     ends: dict[int, float] = {}
     for row, mean in zip(rows, means, strict=True):
         start = instances.started[row]

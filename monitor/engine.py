@@ -19,7 +19,7 @@ from rules.baseline.aside import Background
 from rules.baseline.board import Baselines
 from rules.columns import Records
 from rules.diagnosis import Diagnosis, Watcher, diagnose
-from rules.findings import AlertKey, Facts, Finding, instance_scope
+from rules.findings import AlertKey, Facts, Finding, Onsets, instance_scope
 from rules.graph import CONFIG, GraphDelta
 from rules.health import Health
 from rules.memory import Memory
@@ -169,7 +169,7 @@ class Engine:
         self.planner.plan(baselines_changed=baselines_changed)
         self.snapshot.settle()
 
-    def _record(self, findings: Iterable[Finding]) -> None:
+    def _record(self, findings: Iterable[Finding | Onsets]) -> None:
         self.ledger.apply(findings, self.snapshot.now, self._watched_since)
 
     def _watched_since(self, finding: Finding) -> float:

@@ -1,8 +1,11 @@
 """What rules, baselines and scans hand to the notifiers."""
 
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import repeat
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from rules.model import NO_ROW, InstanceKey
 
@@ -70,6 +73,21 @@ class Finding(Struct, gc=False):
     waiting_for: tuple[InstanceKey, ...] = ()  # a cycle's own unfinished instances, whose blockers are its causes
     quietly: bool = False  # the alert ends without a message
     expires_at: float | None = None  # for an alert with no instance; None: never
+
+
+class Onsets(Struct, gc=False):
+    """Many findings of one rule, as columns, each of which says that an instance is wrong now."""
+
+    keys: list[AlertKey]
+    began_at: list[float]
+    instances: list[InstanceKey]
+    rows: list[int]
+    facts: list[Facts]
+    owners: list[str]
+
+    def each(self) -> Iterator[Finding]:
+        keys, began_at, *rest = astuple(self)
+        return map(Finding, keys, began_at, repeat(None), repeat(None), *rest, strict=False)
 
 
 def instance_scope(key: InstanceKey) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rules.arrays import starts_of
 from rules.columns import Rows
-from rules.findings import AlertKey, Finding, scope_of
+from rules.findings import AlertKey, Finding, Onsets, scope_of
 from rules.instances import Instances
 from rules.model import DONE, FROZEN, RUNNING, InstanceKey
 from rules.snapshot import Snapshot
@@ -38,7 +38,7 @@ class InstanceJudge:
         for name in self.alerted.keys() - rules.keys():
             del self.alerted[name]
 
-    def evaluate(self, edited: Collection[str], reselected: Collection[int]) -> Iterator[list[Finding]]:
+    def evaluate(self, edited: Collection[str], reselected: Collection[int]) -> Iterator[Sequence[Finding | Onsets]]:
         """A group at a time. `reselected` are the nodes whose rules have changed."""
         if not (todo := self._rows_to_judge(reselected)):
             return
@@ -51,7 +51,8 @@ class InstanceJudge:
                     is_storm = len(alike) >= _MANY and rule.has_evident_faults
                     evident, rest = self._evident(rule, alike) if is_storm else ([], alike)
                     faults, sound = self._judge(rule, rest) if rest else ({}, [])
-                    yield evident + self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in edited)
+                    yield evident
+                    yield self._state(rule, faults) + self._end(rule, sound, quietly=rule.name in edited)
                     if rule.name in unwatched:
                         unwatched[rule.name].difference_update(alike)
         for name, lost in unwatched.items():  # that a rule no longer watches an instance is no recovery
@@ -99,16 +100,16 @@ class InstanceJudge:
         starts, listed = np.flatnonzero(starts_of(*traits[:, in_order])).tolist(), rows[in_order].tolist()
         return sorted(listed[start:end] for start, end in pairwise([*starts, None]))
 
-    def _evident(self, rule: InstanceRule, alike: list[int]) -> tuple[list[Finding], list[int]]:
+    def _evident(self, rule: InstanceRule, alike: list[int]) -> tuple[list[Onsets], list[int]]:
         """What needs no look at each instance, and the rows that do."""
         snapshot, rows = self._snapshot, np.array(alike)
         read_before = snapshot.source_of(snapshot.instances.node[alike[0]]).read_before
         watched = rows[snapshot.instances.column("watched_until")[rows] > read_before]
         faulty, began_at, facts = rule.evident_faults(snapshot, watched)
-        (keys, instances), listed, none = self._keys(rule, faulty), faulty.tolist(), repeat(None)
-        self.alerted[rule.name].update(listed)
-        fields = keys, began_at.tolist(), none, none, instances, listed, facts, snapshot.owners(faulty)
-        return list(map(Finding, *fields, strict=False)), np.setdiff1d(rows, faulty, assume_unique=True).tolist()
+        keys, instances = self._keys(rule, faulty)
+        onsets = Onsets(keys, began_at.tolist(), instances, faulty.tolist(), facts, snapshot.owners(faulty))
+        self.alerted[rule.name].update(onsets.rows)
+        return [onsets] if keys else [], np.setdiff1d(rows, faulty, assume_unique=True).tolist()
 
     def _judge(self, rule: InstanceRule, alike: list[int]) -> tuple[dict[int, Fault], list[int]]:
         """The rows with a fault, and those that had an alert and have none."""

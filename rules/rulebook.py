@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rules.census import Census
-from rules.findings import Finding
+from rules.findings import Finding, Onsets
 from rules.judging import InstanceJudge, sees
 from rules.memory import Memory
 from rules.model import NO_ROW, InstanceKey
@@ -72,11 +72,11 @@ class Rulebook:
         rules = (rule for rule in self._instance_rules.get(node, ()) if rule.watches_day(day))
         return max(filter(None, (rule.latest_deadline(spec, scheduled, day, zone) for rule in rules)), default=None)
 
-    def evaluate(self) -> Iterator[Finding]:
+    def evaluate(self) -> Iterator[Finding | Onsets]:
         """They are judged as they are taken, so that a storm's findings never all exist at once. Take them all."""
         return chain.from_iterable(self._judge_all())
 
-    def _judge_all(self) -> Iterator[list[Finding]]:
+    def _judge_all(self) -> Iterator[Sequence[Finding | Onsets]]:
         yield from self._judge.evaluate(self._edited, self._reselected)
         findings: list[Finding] = []
         if self._selections:

@@ -40,6 +40,7 @@ def run(config_path: Path, verbose: bool) -> None:
     # The event loop shares the GIL with the engine's thread, and waits this long for it at every turn.
     sys.setswitchinterval(0.001)
     garbage.collect_in_small_steps()
+    garbage.share_one_heap()
     asyncio.run(_run(daemon))
 
 

@@ -5,6 +5,14 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """By default glibc gives each thread its own, so what one has freed another must ask the kernel for anew."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(_M_ARENA_MAX, 1)
+
 
 def collect_in_small_steps() -> None:
     """Few of our objects form cycles, so a full collection can be rare."""
@@ -27,7 +35,7 @@ def overlook_what_exists() -> None:
 
 
 def give_back() -> None:
-    """glibc keeps what one thread has freed, where no other can use it: hundreds of megabytes after a large restore."""
+    """glibc holds on to what has been freed: hundreds of megabytes after a large restore."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

@@ -1,15 +1,15 @@
 """Alerts, from the findings that open and end them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from notifiers.alerts import Acknowledge, Alert, AlertEvent, Hold
-from rules.findings import AlertKey, Finding, plan_scope
+from rules.findings import AlertKey, Finding, Onsets, plan_scope
 from rules.memory import Memory
 from rules.model import DAY, InstanceKey
 
@@ -47,10 +47,12 @@ class Ledger:
                 self.acknowledged[alert.id] = alert
         self._note_subjects_afresh()
 
-    def apply(self, findings: Iterable[Finding], now: float, watched_since: Callable[[Finding], float]) -> None:
+    def apply(
+        self, findings: Iterable[Finding | Onsets], now: float, watched_since: Callable[[Finding], float]
+    ) -> None:
         """See `Finding` for what each statement means."""
         opened: dict[str, Alert] = {}
-        for found in findings:
+        for found in self._without_the_plainly_new(findings, now, opened):
             key, began_at, ended_at, instance = found.key, found.began_at, found.ended_at, found.instance
             alert = self.open.get(key)
             if not alert and instance and (instance.run or instance.part):
@@ -126,6 +128,31 @@ class Ledger:
         changes = list(self.changed.values()), self.events
         self.changed, self.events, self.has_ended_any = {}, [], False
         return changes
+
+    def _without_the_plainly_new(
+        self, findings: Iterable[Finding | Onsets], now: float, opened: dict[str, Alert]
+    ) -> Iterator[Finding]:
+        """The plainly new are opened on the way."""
+        for found in findings:
+            if isinstance(found, Finding):
+                yield found
+            elif not self._open_if_all_new(found, now, opened):
+                yield from found.each()
+
+    def _open_if_all_new(self, onsets: Onsets, now: float, opened: dict[str, Alert]) -> bool:
+        """A storm's subjects have no alerts yet as a rule, and then there is nothing to decide."""
+        keys, began_at = onsets.keys, onsets.began_at
+        if not self._subjects[keys[0].rule].isdisjoint(map(attrgetter("subject"), keys)) or len(set(keys)) < len(keys):
+            return False
+        ids = list(map(str, range(self._count + 1, self._count + 1 + len(keys))))
+        fields = ids, keys, began_at, repeat(now), began_at, onsets.instances, repeat(()), onsets.owners, onsets.facts
+        alerts = list(map(Alert, *fields, strict=False))
+        for alert, row in zip(alerts, onsets.rows, strict=True):
+            alert.row = row
+        self._count += len(alerts)
+        self.open.update(zip(keys, alerts, strict=True))
+        opened.update(zip(ids, alerts, strict=True))
+        return True
 
     def _update(self, alert: Alert, found: Finding, faulted_at: float, now: float) -> None:
         new = (
