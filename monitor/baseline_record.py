@@ -120,10 +120,10 @@ class BaselineRecord:
 def _average_path(engine: Engine) -> dict[int, float]:
     """The usual method, to compare with: each node's mean of its last ten runs, along the longest path."""
     board, now, instances = engine.baselines, engine.snapshot.now, engine.snapshot.instances
-    rows, expected = list(board.cover.rows), board.forecaster.latest.expected
-    means = board.forecaster.latest.profile.mean[expected.of(board.cover.in_order())["series"]].tolist()
+    rows, expected = board.cover.in_order(), board.forecaster.latest.expected
+    means = board.forecaster.latest.profile.mean[expected.of(rows)["series"]].tolist()
     ends: dict[int, float] = {}
-    for row, mean in zip(rows, means, strict=True):
+    for row, mean in zip(rows.tolist(), means, strict=True):
         start = instances.started[row]
         if instances.status[row] != Status.RUNNING or start != start:
             start = max(now, instances.scheduled[row], *(ends.get(above, now) for above in board.cover.upstream(row)))

@@ -15,6 +15,7 @@ from notifiers.policy.ledger import Ledger
 from notifiers.policy.router import Router
 from notifiers.policy.silences import Silences
 from rules import health
+from rules.arrays import slices
 from rules.baseline.aside import Background
 from rules.baseline.board import Baselines
 from rules.columns import Records
@@ -76,8 +77,8 @@ class Engine:
         self._reports_since_tidying = 0
 
     def restore(self, records: Records) -> None:
-        for start in range(0, len(records), _RESTORED_AT_ONCE):
-            self.snapshot.restore(records[start : start + _RESTORED_AT_ONCE])
+        for some in slices(records, _RESTORED_AT_ONCE):
+            self.snapshot.restore(some)
         self._tidied_at = None
 
     def reconfigure(self, config: Config) -> None:

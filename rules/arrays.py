@@ -1,8 +1,8 @@
 """Searching, grouping and statistics on NumPy arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,15 @@ Flags = NDArray[np.bool_]
 Table = NDArray[Any]  # a structured array
 
 _SLICE = 50_000
+
+
+class Sliceable(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, part: slice, /) -> Self: ...
+
+
+def slices[T: Sliceable](items: T, size: int) -> Iterator[T]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def pick(table: Table, which: Ints | Flags) -> Table:
@@ -41,7 +50,7 @@ def starts_of(*columns: NDArray[Any]) -> Flags:
 
 
 def distinct[T: np.generic](values: NDArray[T]) -> NDArray[T]:
-    """In order. `np.unique` takes up to twenty times as long, and holds the GIL."""
+    """In order. `np.unique` is much slower, and holds the GIL."""
     ordered = np.sort(values)
     return ordered[starts_of(ordered)]
 

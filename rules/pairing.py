@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
 from math import inf
 
 from rules.graph import Graph
@@ -22,19 +21,10 @@ class Pairing:
         """The rows that `row` waits for, done or not."""
         return self._above(row, _ANY, inf)
 
-    def unfinished_upstream(self, row: int) -> list[int]:
-        """The rows that hold `row` back."""
-        return self._above(row, self._holding(self._instances.node[row]), inf)
-
-    def holders(self, rows: list[int]) -> list[int]:
-        """For each, one row that holds it back, or NO_ROW."""
-        found, above, stated = [], self._above, self._instances.stated_upstream
-        for node, own in groupby(rows, self._instances.node.__getitem__):
-            statuses, is_root = self._holding(node), not self._graph.parents[node]
-            for row in own:
-                holding = () if is_root and row not in stated else above(row, statuses, 1)
-                found.append(holding[0] if holding else NO_ROW)
-        return found
+    def unfinished_upstream(self, row: int, enough: float = inf) -> list[int]:
+        """The rows that hold `row` back. It looks no further once it has `enough`."""
+        runs_after_failure = self._graph.nodes[self._instances.node[row]].runs_after_failure
+        return self._above(row, _NOT_OVER if runs_after_failure else _UNFINISHED, enough)
 
     def downstream(self, row: int) -> Iterator[int]:
         """The rows that wait for `row`."""
@@ -53,9 +43,6 @@ class Pairing:
                     continue
                 if row in awaited:
                     yield other
-
-    def _holding(self, node: int) -> frozenset[int]:
-        return _NOT_OVER if self._graph.nodes[node].runs_after_failure else _UNFINISHED
 
     def _above(self, row: int, statuses: frozenset[int], enough: float) -> list[int]:
         instances = self._instances

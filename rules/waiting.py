@@ -48,7 +48,8 @@ class Waiting:
         rows = rows[waits_on[rows] == NO_ROW]
         # Pairing is quickest when it is asked about one day of a node at a time.
         rows = rows[np.lexsort((column("node")[rows], days[rows]))]
-        waits_on[rows] = self._pairing.holders(rows.tolist())
+        holders = (self._pairing.unfinished_upstream(row, 1) for row in rows.tolist())
+        waits_on[rows] = [above[0] if above else NO_ROW for above in holders]
 
     def _statuses(self, rows: Rows, now: float) -> Small:
         column = self._instances.column

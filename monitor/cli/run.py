@@ -11,7 +11,7 @@ import click
 
 from monitor.cli.options import config_option
 lazy from monitor.config import load_config
-lazy from monitor.daemon import Daemon, garbage
+lazy from monitor.daemon import Daemon, garbage, heap
 lazy from monitor.daemon.logs import Formatter
 
 
@@ -40,7 +40,7 @@ def run(config_path: Path, verbose: bool) -> None:
     # The event loop shares the GIL with the engine's thread, and waits this long for it at every turn.
     sys.setswitchinterval(0.001)
     garbage.collect_in_small_steps()
-    garbage.share_one_heap()
+    heap.share_between_threads()
     asyncio.run(_run(daemon))
 
 

@@ -9,7 +9,7 @@ from math import inf
 from prometheus_client import Histogram
 
 from monitor.config import Config
-from monitor.daemon import garbage
+from monitor.daemon import garbage, heap
 from monitor.daemon.automations import Enforcer
 from monitor.daemon.feed import Feed
 from monitor.daemon.health import Health
@@ -108,7 +108,7 @@ class Evaluator:
     async def _load_history(self) -> None:
         await self._has_ticked.wait()  # the first pages go first
         garbage.overlook_what_exists()
-        await asyncio.to_thread(garbage.give_back)
+        await asyncio.to_thread(heap.give_back)
         await self._health.persist("history", partial(self.worker.load_history, self._store))
         await asyncio.Future()  # to return would end the term
 

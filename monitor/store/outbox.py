@@ -71,9 +71,10 @@ async def insert(
 
 async def _hold(connection: Connection, config_name: str, silenced: Holds) -> None:
     changes = [
-        (row["seq"], *_hold_columns(row["alert_ids"].split(), {**unpack_holds(row["holds"]), **silenced_here}))
+        (row["seq"], *_hold_columns(ids, {**unpack_holds(row["holds"]), **silenced_here}))
         for row in await connection.fetch(_QUEUED_FIRING, config_name)
-        if (silenced_here := {each: silenced[each] for each in row["alert_ids"].split() if each in silenced})
+        if (ids := row["alert_ids"].split())
+        if (silenced_here := {each: silenced[each] for each in ids if each in silenced})
     ]
     await connection.executemany("UPDATE outbox SET holds = $2, held_until = $3 WHERE seq = $1", changes)
 

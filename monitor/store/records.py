@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from compression import zstd
 from dataclasses import fields, is_dataclass
 from hashlib import blake2b
-from typing import Any, Protocol, Self
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from monitor.outcome import AutomationRun
 from notifiers.alerts import Alert, AlertEvent
+from rules.arrays import Sliceable, slices
 from rules.columns import Objects, Records, objects
 from rules.model import Attempt, Edge, Instance, InstanceKey, Node, Sample
 
@@ -24,11 +25,6 @@ _OBJECT_COLUMNS: dict[str, Any] = {
     "earlier": list[tuple[Attempt, ...] | None],
     "upstream": list[tuple[InstanceKey, ...] | None],
 }
-
-
-class Sliceable(Protocol):
-    def __len__(self) -> int: ...
-    def __getitem__(self, part: slice, /) -> Self: ...
 
 
 def pack(value: object) -> bytes:
@@ -53,7 +49,7 @@ def with_whole_characters[T](items: Sequence[T]) -> list[T]:
 
 
 def chunks[T: Sliceable](items: T) -> Iterator[T]:
-    return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))
+    return slices(items, CHUNK)
 
 
 def column_text(text: str) -> str:
